@@ -1,0 +1,1 @@
+"""Makes nnU-Net find the plugin."""

@@ -1,0 +1,1 @@
+"""LUNA-16, LIDC-IDRI and your own masks as nnU-Net datasets."""

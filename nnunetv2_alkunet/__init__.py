@@ -1,0 +1,1 @@
+"""ALKU-Net for nnU-Net v2."""

@@ -1,0 +1,41 @@
+"""Writing files so that a half-written one never passes for whole."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def written_whole(file: str | Path, *, durable: bool = False) -> Iterator[Path]:
+    """Yield a path to write to; it becomes `file` in one step if the block ends without an error.
+
+    The path has the name of `file`, in a hidden folder beside it. So writers that go by the ending work, and a listing
+    by ending never meets what a killed process left. Side files (the `.raw` of an `.mhd`) are moved first.
+    `durable` also waits for the disk, which a power cut calls for and a killed process does not.
+    """
+    file = Path(file)
+    folder = file.with_name(f".{uuid.uuid4().hex[:12]}{PARTIAL_SUFFIX}")
+    folder.mkdir(parents=True)
+    try:
+        yield folder / file.name
+        for part in sorted(folder.iterdir(), key=lambda part: part.name == file.name):
+            if durable:
+                with part.open("rb+") as stream:
+                    os.fsync(stream.fileno())
+            part.replace(file.with_name(part.name))
+    finally:
+        for part in folder.iterdir():
+            part.unlink()
+        folder.rmdir()
+
+
+def write_json(content: Any, file: str | Path) -> None:
+    """Write `content` as indented JSON, whole or not at all."""
+    with written_whole(file) as partial:
+        partial.write_text(json.dumps(content, indent=2), encoding="utf-8")

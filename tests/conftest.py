@@ -1,0 +1,16 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder with `lidc/`, `luna16/` and `luna16-cubes/`."""
+    if not os.environ.get("ALKUNET_TEST_DATA"):
+        pytest.skip("needs the real data: set ALKUNET_TEST_DATA to their folder")
+    return Path(os.environ["ALKUNET_TEST_DATA"]).resolve()
