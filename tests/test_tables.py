@@ -1,0 +1,76 @@
+import csv
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.tables import read_numbers, read_table, write_table
+
+COLUMNS = ["seriesuid", "coordX"]
+
+
+def read(tmp_path, content):
+    file = tmp_path / "points.csv"
+    file.write_bytes(content if isinstance(content, bytes) else content.encode())
+    rows = read_table(file, COLUMNS)
+    return [(row["seriesuid"], x) for row, (x,) in zip(rows, read_numbers(rows, ["coordX"], file), strict=True)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "seriesuid,coordX\n007,-1.5\nb,1200.25\n",
+        "\ufeffseriesuid,coordX\r\n007,-1.5\r\nb,1200.25",
+        "seriesuid,coordX\r007,-1.5\rb,1200.25\r",
+        "seriesuid;coordX\n007;-1,5\nb;1200,25\n",
+        "sep=;\nseriesuid;coordX\n007;−1,5\nb;1.200,25\n",
+        "seriesuid\tcoordX\n007\t-1.5\nb\t1,200.25\n",
+        'seriesuid,coordX\n"007","-1,5"\n"b","1 200,25"\n',
+        "Series UID, COORD_X\n 007 , -1.5\nb, 1.20025E+03\n",
+        'Nodules, "March\n\nseriesuid,coordX,,\n,,,\n007,-1.5,,\n\nb,1200.25,,\n,,,\n',
+        ',note,coordX,seriesuid\n0,,-1.5,007\n,note,coordX,seriesuid\n1,"two\nlines",1200.25,b\n',
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
+    assert read(tmp_path, content) == [("007", -1.5), ("b", 1200.25)]
+
+
+def test_other_cells_decide_what_a_mark_before_three_digits_means(tmp_path):
+    assert read(tmp_path, "seriesuid;coordX\na;1,234\nb;0,5\nc;1.234") == [("a", 1.234), ("b", 0.5), ("c", 1234)]
+    assert read(tmp_path, "seriesuid;coordX\na;1,234\nb;0.5\nc;1.234") == [("a", 1234), ("b", 0.5), ("c", 1.234)]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "is empty"),
+        ("seriesuid,coordY\na,1\n", "no column named coordX"),
+        ("seriesuid,coordX,COORDX\na,1,2\n", "two columns named 'coordx'"),
+        ("seriesuid,coordX\na,1.5\nb,1,5\n", "line 3: 3 cells under 2"),
+        ("seriesuid,coordX,\na,1,5,\n", "line 2"),
+        ("seriesuid;coordX\na;1,234\n", "decimals or thousands"),
+        ("seriesuid;coordX\na;1,5\nb;2,5\nc;3.5\n", "'3.5' in column 'coordX' of the row 'c'"),
+        ("seriesuid,coordX\na\n", "'' in column 'coordX'"),
+        ("seriesuid,coordX\na,nan\n", "not a number"),
+        ("seriesuid,coordX\na,1e999\n", "not a number"),
+        ("seriesuid,coordX\na,1\n".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_an_unclear_table_is_refused_with_file_and_cause(tmp_path, content, cause):
+    with pytest.raises(AlkunetError, match=rf"points\.csv.*{cause}"):
+        read(tmp_path, content)
+
+
+def test_formulas_are_written_as_text_and_numbers_as_numbers(tmp_path):
+    write_table([{"a": "=1+1", "b": "@x", "c": -1.5}, {"a": "-2.5", "b": None, "d": "-x"}], tmp_path / "t.csv")
+    with (tmp_path / "t.csv").open(newline="") as stream:
+        assert list(csv.reader(stream)) == [["a", "b", "c", "d"], ["'=1+1", "'@x", "-1.5", ""], ["-2.5", "", "", "'-x"]]
+
+
+@given(st.lists(st.text("'=+-@\",;\n 1aé", max_size=6).map(str.strip), max_size=8))
+def test_text_survives_writing_and_reading(tmp_path_factory, texts):
+    file = tmp_path_factory.mktemp("table") / "t.csv"
+    rows = [{"case": "c", "text": text} for text in ["'=x", *texts]]
+    write_table(rows, file)
+    assert read_table(file, ["case"]) == rows
