@@ -1,0 +1,77 @@
+"""`alkunet evaluate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nnunetv2_alkunet.errors import AlkunetError
+
+ReferenceDir = Annotated[Path, typer.Argument(help="Reference masks, such as a dataset's labelsTr.")]
+DatasetJson = Annotated[
+    Path | None, typer.Option(help="Gives labels, regions and the ignore label. Default: the one beside the masks.")
+]
+Folds = Annotated[str | None, typer.Option(help="Expect only the validation cases of these folds, as in 0,1.")]
+Splits = Annotated[Path | None, typer.Option(help="The folds' file. Default: the dataset's splits_final.json.")]
+Tolerance = Annotated[float, typer.Option("--tolerance", help="Surface Dice's tolerance in millimetres.")]
+ByIndex = Annotated[bool, typer.Option("--by-index", help="Compare voxel by voxel even where the headers disagree.")]
+
+
+def whole_numbers(text: str | None, option: str) -> list[int] | None:
+    """The numbers of an option such as `--folds 0,1`."""
+    if text is None:
+        return None
+    parts = text.replace(",", " ").split()
+    if not parts or not all(part.isdecimal() for part in parts):
+        raise AlkunetError(f"{option} is '{text}'. Give whole numbers with commas between them, as in 0,1.")
+    return list(dict.fromkeys(map(int, parts)))
+
+
+def register(app: typer.Typer) -> None:
+    @app.command()
+    def evaluate(
+        reference_dir: ReferenceDir,
+        prediction_dir: Annotated[Path, typer.Argument(help="Predicted masks, named like their references.")],
+        output: Annotated[
+            Path | None,
+            typer.Option("-o", "--output", help="Default: PREDICTION_DIR/summary.json. X.json comes with X_cases.csv."),
+        ] = None,
+        dataset_json: DatasetJson = None,
+        labels: Annotated[str | None, typer.Option(help="The labels, as in 1,2, in place of a dataset.json.")] = None,
+        ignore_label: Annotated[int | None, typer.Option(help="The ignore label, with --labels.")] = None,
+        folds: Folds = None,
+        splits: Splits = None,
+        overlap_only: Annotated[
+            bool, typer.Option("--overlap-only", help="Leave out surfaces, volumes and nodule counts.")
+        ] = False,
+        tolerance_mm: Tolerance = 1.0,
+        by_index: ByIndex = False,
+    ) -> None:
+        """Score predictions: nnU-Net's summary.json with PPV, SEN, surface distances, volumes and nodule counts."""
+        from nnunetv2_alkunet import evaluation
+        from nnunetv2_alkunet.evaluation.labels import describe_labels
+        from nnunetv2_alkunet.evaluation.reference import Reference
+        from nnunetv2_alkunet.evaluation.score_table import score_table_beside
+        from nnunetv2_alkunet.evaluation.splits import expected_cases
+        from nnunetv2_alkunet.evaluation.terminal import print_summary
+
+        values = whole_numbers(labels, "--labels")
+        if values and dataset_json:
+            raise AlkunetError("--labels and --dataset-json both give the labels. Pass one of them.")
+        if ignore_label is not None and not values:
+            raise AlkunetError("--ignore-label needs --labels. Pass both, or declare them in dataset.json.")
+        described = describe_labels(values, ignore_label) if values else dataset_json
+        reference = Reference.open(reference_dir, described, prediction_dir)
+        output = output or prediction_dir / "summary.json"
+        summary = evaluation.evaluate(
+            reference_dir,
+            prediction_dir,
+            output,
+            dataset_json=reference.dataset_json,
+            cases=expected_cases(reference, prediction_dir, whole_numbers(folds, "--folds"), splits),
+            overlap_only=overlap_only,
+            tolerance_mm=tolerance_mm,
+            by_index=by_index,
+        )
+        print_summary(summary)
+        typer.echo(f"Wrote {output} and {score_table_beside(output)}")

@@ -1,0 +1,23 @@
+"""Counting the nodules that a prediction finds, misses and makes up."""
+
+import numpy as np
+from scipy import ndimage
+
+COUNTS = ("nodules_found", "nodules_missed", "nodules_false", "nodules_false_touching_ignored")
+_ANY_CONTACT = np.ones((3, 3, 3), bool)
+
+
+def count_nodules(reference: np.ndarray, prediction: np.ndarray, ignored: np.ndarray | None) -> np.ndarray:
+    """The `COUNTS` of two masks. Voxels that touch, if only at a corner, are one nodule.
+
+    A nodule is found when a predicted component overlaps it. A component that overlaps none is false, unless it lies on
+    ignored voxels alone. The last count is of those false ones that lie partly on ignored voxels.
+    """
+    nodules, nodule_count = ndimage.label(reference, _ANY_CONTACT)
+    components, _ = ndimage.label(prediction, _ANY_CONTACT)
+    shared = reference & prediction
+    found = len(np.unique(nodules[shared]))
+    scored = prediction if ignored is None else prediction & ~ignored
+    false = np.setdiff1d(components[scored], components[shared])
+    touching = 0 if ignored is None else len(np.intersect1d(false, components[ignored]))
+    return np.array([found, nodule_count - found, len(false), touching])

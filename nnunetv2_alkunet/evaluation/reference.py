@@ -1,0 +1,101 @@
+"""A folder of reference masks, and what the dataset around it adds: labels, folds, images, readers and `cases.csv`."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.evaluation.batch import map_cases, name_some
+from nnunetv2_alkunet.evaluation.boxes import occupied_boxes
+from nnunetv2_alkunet.evaluation.labels import Labels
+from nnunetv2_alkunet.evaluation.masks import find_masks, read_volume
+
+MAX_UNDECLARED_LABELS = 255
+
+
+def read_json(file: Path) -> Any:
+    try:
+        return json.loads(file.read_bytes())
+    except ValueError as error:
+        raise AlkunetError(f"{file} is not valid JSON ({error}). Mend it or write it again.") from error
+
+
+@dataclass(frozen=True)
+class Reference:
+    """`folder` is a raw dataset's `labelsTr`, a preprocessed one's `gt_segmentations`, or any folder of masks."""
+
+    folder: Path
+    dataset_json: Mapping[str, Any]
+
+    @classmethod
+    def open(
+        cls, folder: str | Path, dataset_json: Mapping[str, Any] | str | Path | None = None, *also_in: Path
+    ) -> "Reference":
+        """Without `dataset_json`, the one above or in `folder` is used, or else the first in the folders `also_in`."""
+        folder = Path(folder)
+        if dataset_json is None:
+            places = (place / "dataset.json" for place in (folder.absolute().parent, folder, *also_in))
+            dataset_json = next((file for file in places if file.is_file()), {})
+        if isinstance(dataset_json, str | Path):
+            file, dataset_json = dataset_json, read_json(Path(dataset_json))
+            if not isinstance(dataset_json, dict) or "labels" not in dataset_json:
+                raise AlkunetError(f'{file} has no "labels". Name the dataset.json of an nnU-Net dataset.')
+        return cls(folder, dataset_json)
+
+    @cached_property
+    def files(self) -> dict[str, Path]:
+        files = find_masks(self.folder, self.dataset_json.get("file_ending"))
+        if not files:
+            raise AlkunetError(f"{self.folder} holds no masks. Name a folder such as a dataset's labelsTr.")
+        return files
+
+    @cached_property
+    def labels(self) -> Labels:
+        """The declared labels, or else the values that the references hold."""
+        if "labels" in self.dataset_json:
+            return Labels.from_dataset_json(self.dataset_json)
+        return Labels.from_values(set().union(*map_cases(self._values, self.files).values()))
+
+    def _values(self, case: str) -> set[int]:
+        voxels = read_volume(self.files[case]).voxels_zyx
+        values = {value for box in occupied_boxes(voxels) for value in np.unique(voxels[box]).tolist()}
+        if len(values) > MAX_UNDECLARED_LABELS or not all(value >= 0 and value % 1 == 0 for value in values):
+            raise AlkunetError(f"{self.files[case]} looks like an image. A mask holds a few whole numbers from 0 up.")
+        return set(map(int, values))
+
+    def predictions_in(self, folder: Path, cases: Iterable[str] | None = None) -> dict[str, Path]:
+        """The prediction of each of `cases`. Without `cases`, references and predictions must match one to one."""
+        case, file = next(iter(self.files.items()))
+        found = find_masks(folder, file.name[len(case) :])
+        expected = set(self.files if cases is None else cases)
+        if unknown := (set(found) if cases is None else expected) - set(self.files):
+            raise AlkunetError(
+                f"{self.folder} has no reference for {name_some(unknown)}, which {folder} is to be scored on. "
+                "A prediction must have the file name of its reference."
+            )
+        if missing := expected - set(found):
+            raise AlkunetError(
+                f"{folder} has no prediction for {len(missing)} of {len(expected)} cases: {name_some(missing)}. "
+                "Predict them, or name the folds that were predicted with --folds."
+            )
+        if not expected:
+            raise AlkunetError(f"No case of {folder} was named. Name at least one.")
+        return {case: found[case] for case in self.files if case in expected}
+
+    def beside(self, name: str) -> Path | None:
+        """The dataset's file or folder `name`: next to the references, or else in the raw dataset of the same name."""
+        place = self.folder.absolute().parent / name
+        return place if place.exists() else self.in_twin("nnUNet_raw", name)
+
+    def in_twin(self, variable: str, name: str) -> Path | None:
+        """`name` in the dataset of the same name under one of nnU-Net's environment variables."""
+        if not os.environ.get(variable):
+            return None
+        place = Path(os.environ[variable], self.folder.absolute().parent.name, name)
+        return place if place.exists() else None

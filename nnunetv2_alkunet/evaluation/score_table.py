@@ -1,0 +1,57 @@
+"""The per-case CSV: one row for each case and label, with an empty cell where a score is undefined."""
+
+from collections.abc import Mapping
+from math import isnan, nan
+from pathlib import Path
+from typing import Any
+
+from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.evaluation import metrics
+from nnunetv2_alkunet.evaluation.case import Scores
+from nnunetv2_alkunet.evaluation.labels import Region
+from nnunetv2_alkunet.tables import read_numbers, read_table, write_table
+
+FORMAT_VERSION = 1
+_DECIMALS = 6
+
+
+def score_table_beside(summary_file: Path) -> Path:
+    return summary_file.with_name(f"{summary_file.stem}_cases.csv")
+
+
+def score_rows(scores: Mapping[str, Mapping[Region, Scores]]) -> list[dict[str, Any]]:
+    return [
+        {"case": case, "label": str(region), **values}
+        for case, by_region in scores.items()
+        for region, values in by_region.items()
+    ]
+
+
+def write_scores(rows: list[dict[str, Any]], file: Path) -> None:
+    def cell(value: Any) -> Any:
+        return value if not isinstance(value, float) else None if isnan(value) else round(value, _DECIMALS)
+
+    write_table(
+        [{**{key: cell(value) for key, value in row.items()}, "format_version": FORMAT_VERSION} for row in rows], file
+    )
+
+
+def read_scores(file: Path) -> list[dict[str, Any]]:
+    """The rows of a per-case CSV, with those of the shown metrics that it holds."""
+    rows = read_table(file, ["case", "label", "format_version", *(metric.key for metric in metrics.OVERLAP)])
+    if not rows:
+        raise AlkunetError(f"{file} has no rows. Write it again with `alkunet evaluate`.")
+    keys = [metric.key for metric in metrics.ALL if metric.key.lower() in rows[0]]
+    filled = [{column: cell or "0" for column, cell in row.items()} for row in rows]
+    scores = []
+    for row, (version, *numbers) in zip(rows, read_numbers(filled, ["format_version", *keys], file), strict=True):
+        if version != FORMAT_VERSION:
+            raise AlkunetError(
+                f"{file}: the row '{row['case']}' has format version '{row['format_version']}', and this release reads "
+                f"{FORMAT_VERSION}. Write it again with `alkunet evaluate`."
+            )
+        values = {key: number if row[key.lower()] else nan for key, number in zip(keys, numbers, strict=True)}
+        if any(values[metric.key] < 0 or values[metric.key] > 1 for metric in metrics.OVERLAP):
+            raise AlkunetError(f"{file}: the row '{row['case']}' has a score outside 0 to 1. Write it again.")
+        scores.append({"case": row["case"], "label": row["label"], **values})
+    return scores
