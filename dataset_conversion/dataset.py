@@ -1,0 +1,175 @@
+"""From a list of scans to a finished nnU-Net raw dataset."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dataset_conversion.cases import FILE_ENDING, IGNORE_LABEL, TILES, ScanRecord
+from dataset_conversion.contact_sheet import write_sheets
+from dataset_conversion.destination import Destination
+from dataset_conversion.jobs import FORMAT_VERSION, Job, Source, plan_jobs
+from dataset_conversion.parallel import parallel_map
+from dataset_conversion.settings import ConversionSettings
+from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.files import write_json
+from nnunetv2_alkunet.folds import patient_grouped_folds
+from nnunetv2_alkunet.tables import write_table
+
+_CROPPED_SCANS_WORTH_A_WORKER = 12
+_LISTED_AT_MOST = 20
+
+
+class Finding(NamedTuple):
+    """Something that went wrong with a scan, or that is good to know. `scan` is empty where none is to blame."""
+
+    scan: str
+    message: str
+
+    def __str__(self) -> str:
+        return self.message if self.scan in self.message else f"{self.scan}: {self.message}"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What `dataset.json` says of the data. `has_readers` is whether nodules come from several readers' outlines."""
+
+    kind: str
+    has_readers: bool
+    credit: str = ""
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """A finished dataset. What `problems` lists is missing from it; `notes` need no action."""
+
+    folder: Path
+    cases: tuple[str, ...]
+    patients: int
+    has_folds: bool
+    problems: tuple[Finding, ...]
+    notes: tuple[Finding, ...]
+
+    def summary(self) -> str:
+        dataset_id = int(self.folder.name[len("Dataset") :][:3])
+        fold, which = ("F", "for F from 0 to 4") if self.has_folds else ("all", "too few patients for five folds")
+        return "\n".join(
+            [
+                *_listed("note", self.notes),
+                *_listed("problem", self.problems),
+                f"Wrote {self.folder}",
+                f"Cases: {len(self.cases)}. Patients: {self.patients}. Problems: {len(self.problems)}.",
+                "Look through its contact_sheets folder, then:",
+                f"  nnUNetv2_plan_and_preprocess -d {dataset_id} --verify_dataset_integrity",
+                f"  nnUNetv2_train {dataset_id} 3d_fullres {fold} -tr nnUNetTrainerALKUNet  # {which}",
+            ]
+        )
+
+
+def build_dataset(
+    sources: Sequence[Source],
+    origin: Origin,
+    settings: ConversionSettings,
+    destination: Destination,
+    workers: int | None,
+    *,
+    problems: Sequence[str] = (),
+    notes: Sequence[str] = (),
+) -> Conversion:
+    """Convert the scans in parallel and publish the dataset in one step. Raises if no scan gives a case."""
+    jobs = plan_jobs(sources, settings, destination)
+    all_problems, all_notes = ([Finding("", message) for message in messages] for messages in (problems, notes))
+    worth_a_worker = 1 if settings.whole_scans else _CROPPED_SCANS_WORTH_A_WORKER
+    with destination.building():
+        records = list(parallel_map(Job.run, jobs, title="Converting", workers=workers, worth_a_worker=worth_a_worker))
+        for job, record in zip(jobs, records, strict=True):
+            all_problems += [Finding(job.source.identifier, message) for message in record.problems]
+            all_notes += [Finding(job.source.identifier, message) for message in record.notes]
+        rows = sorted((row for record in records for row in record.cases), key=lambda row: row["case"])
+        if not rows:
+            reasons = _listed("problem", all_problems) + _listed("note", all_notes)
+            raise AlkunetError("\n".join(["No scan gave a case, so no dataset was written.", *reasons]))
+        all_notes += [Finding("", message) for message in _closing_notes(rows, settings, destination)]
+
+        folder = destination.unfinished
+        _keep_only(folder, records)
+        has_folds = _write_folds(rows, folder)
+        write_table(rows, folder / "cases.csv")
+        if nodules := [row for record in records for row in record.nodules]:
+            write_table(nodules, folder / "nodules.csv")
+        findings = {"problem": all_problems, "note": all_notes}
+        if listing := [{"kind": kind, **each._asdict()} for kind, found in findings.items() for each in found]:
+            write_table(listing, folder / "findings.csv")
+        write_sheets(sorted((folder / TILES).glob("*.png")), folder / "contact_sheets")
+        shutil.rmtree(folder / TILES, ignore_errors=True)
+        write_json(_description(len(rows), origin, settings), folder / "dataset.json")
+    patients = len({row["patient"].casefold() for row in rows})
+    cases = tuple(row["case"] for row in rows)
+    return Conversion(destination.folder, cases, patients, has_folds, tuple(all_problems), tuple(all_notes))
+
+
+def _keep_only(folder: Path, records: Sequence[ScanRecord]) -> None:
+    """Clear away what failed scans, killed workers and earlier runs with other settings left."""
+    wanted = {folder / name for record in records for name in record.files}
+    wanted |= {file.parent for file in wanted}
+    for path in sorted(set(folder.rglob("*")) - wanted, reverse=True):
+        if path.is_dir():
+            path.rmdir()
+        else:
+            path.unlink()
+
+
+def _write_folds(rows: Sequence[dict[str, Any]], folder: Path) -> bool:
+    """Also gives each row its `fold`. False where there are too few patients."""
+    patient_of_case = {row["case"]: row["patient"] for row in rows}
+    try:
+        folds = patient_grouped_folds(patient_of_case, {row["case"]: row["native_volume_mm3"] for row in rows})
+    except AlkunetError:
+        return False
+    fold_of_case = {case: number for number, fold in enumerate(folds) for case in fold["val"]}
+    for row in rows:
+        row["fold"] = fold_of_case[row["case"]]
+    write_json(folds, folder / "splits_final.json")
+    return True
+
+
+def _closing_notes(rows: Sequence[dict[str, Any]], settings: ConversionSettings, destination: Destination) -> list[str]:
+    notes = [f"{folder} was made from the replaced dataset. Delete it before going on." for folder in destination.stale]
+    if settings.lung_masks:
+        blanked, total = (sum(row[column] for row in rows) for column in ("blanked_voxels", "nodule_voxels"))
+        touched = sum(row["blanked_voxels"] > 0 for row in rows)
+        notes.append(
+            f"Lung masking blanked {blanked:,} of {total:,} nodule voxels ({blanked / max(total, 1):.1%}), "
+            f"in {touched} of {len(rows)} cases."
+        )
+    return notes
+
+
+def _description(cases: int, origin: Origin, settings: ConversionSettings) -> dict[str, Any]:
+    """nnU-Net copies this into every trained model, so it holds no paths."""
+    labels = {"background": 0, "nodule": 1}
+    if settings.whole_scans and origin.has_readers:
+        labels["ignore"] = IGNORE_LABEL
+    recorded = asdict(settings) | {"lung_masks": bool(settings.lung_masks)}
+    if settings.whole_scans:
+        recorded |= dict.fromkeys(("size", "spacing_mm", "keep_neighbours"))
+    if not origin.has_readers:
+        recorded |= dict.fromkeys(("min_readers", "consensus"))
+    return {
+        "channel_names": {"0": "CT"},
+        "labels": labels,
+        "numTraining": cases,
+        "file_ending": FILE_ENDING,
+        **({"reference": origin.credit} if origin.credit else {}),
+        "conversion": {"format_version": FORMAT_VERSION, "source": origin.kind, **recorded},
+    }
+
+
+def _listed(kind: str, findings: Sequence[Finding]) -> list[str]:
+    """Every problem, but only the last notes, among which are those on the dataset as a whole."""
+    shown = findings if kind == "problem" else findings[-_LISTED_AT_MOST:]
+    lines = [f"{kind}: {finding}" for finding in shown]
+    if hidden := len(findings) - len(shown):
+        lines.insert(0, f"note: {hidden} more notes are in findings.csv.")
+    return lines

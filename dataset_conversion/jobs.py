@@ -1,0 +1,109 @@
+"""The work on one scan: done in a worker, recorded, and not done again when a conversion resumes."""
+
+import glob
+import hashlib
+import json
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Protocol
+
+from dataset_conversion.cases import CaseWriter, ScanRecord
+from dataset_conversion.destination import Destination
+from dataset_conversion.masks import images_by_name, read_lungs, the_only
+from dataset_conversion.nodules import LabelledScan
+from dataset_conversion.settings import ConversionSettings
+from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.files import write_json
+
+FORMAT_VERSION = 1
+
+
+class Source(Protocol):
+    """One scan of LUNA-16, of LIDC-IDRI or of a user's, not yet opened."""
+
+    @property
+    def identifier(self) -> str:
+        """Unique among the scans, and the name of its lung mask."""
+
+    @property
+    def title(self) -> str:
+        """What its cases should be named after."""
+
+    @property
+    def files(self) -> Sequence[Path]: ...
+
+    def load(self, settings: ConversionSettings) -> LabelledScan: ...
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Source
+    name: str
+    lung_masks: Sequence[Path]
+    settings: ConversionSettings
+    destination: Destination
+
+    def run(self) -> ScanRecord:
+        """Convert the scan, unless an earlier run did so from the same inputs. A scan's fault becomes its record."""
+        record_file = self.destination.records / f"{self.name}.json"
+        fingerprint = self._fingerprint()
+        if record := self._earlier_record(record_file, fingerprint):
+            return record
+        record_file.unlink(missing_ok=True)
+        try:
+            record = self._convert()
+        except AlkunetError as error:
+            return ScanRecord(problems=[str(error)])
+        except OSError:
+            raise  # a full disk would fail every scan: stop, and resume later
+        except Exception as error:
+            return ScanRecord(problems=[f"{self.source.files[0]} failed unexpectedly with {error!r}."])
+        write_json({"fingerprint": fingerprint, "record": asdict(record)}, record_file)
+        return record
+
+    def _convert(self) -> ScanRecord:
+        labelled, lungs = self.source.load(self.settings), None
+        if self.settings.lung_masks and (labelled.cropped or self.settings.whole_scans):
+            if not self.lung_masks:
+                raise AlkunetError(f"{self.settings.lung_masks} has no mask named {self.source.identifier}. Add one.")
+            lungs = read_lungs(the_only(self.lung_masks, "the lung mask"), labelled.scan.grid)
+        return CaseWriter(labelled, self.name, self.destination.unfinished, self.settings, lungs).write()
+
+    def _fingerprint(self) -> str:
+        files = [*self.source.files, *self.lung_masks]
+        for header in [file for file in files if file.suffix.lower() in (".mhd", ".nhdr")]:
+            files += sorted(header.parent.glob(f"{glob.escape(header.stem)}.*"))
+        stamps = [(status.st_size, status.st_mtime_ns) for status in (file.stat() for file in files if file.exists())]
+        return hashlib.sha256(repr((FORMAT_VERSION, self.source, self.settings, stamps)).encode()).hexdigest()
+
+    def _earlier_record(self, file: Path, fingerprint: str) -> ScanRecord | None:
+        try:
+            earlier = json.loads(file.read_text(encoding="utf-8"))
+        except (FileNotFoundError, ValueError):
+            return None
+        if earlier["fingerprint"] != fingerprint:
+            return None
+        record = ScanRecord(**earlier["record"])
+        return record if all((self.destination.unfinished / name).is_file() for name in record.files) else None
+
+
+def plan_jobs(sources: Sequence[Source], settings: ConversionSettings, destination: Destination) -> list[Job]:
+    """Give each scan a name of ASCII letters, digits, `-` and `_` that no other has, even where case is ignored."""
+    lung_masks = images_by_name(Path(settings.lung_masks)) if settings.lung_masks else {}
+    names = [_plain(source.title) for source in sources]
+    uses = Counter(name.lower() for name in names)
+    jobs = []
+    for source, name in zip(sources, names, strict=True):
+        if uses[name.lower()] > 1:
+            name += "_" + hashlib.sha256(ascii(source.identifier).encode()).hexdigest()[:6]
+        jobs.append(Job(source, name, lung_masks.get(source.identifier, []), settings, destination))
+    return jobs
+
+
+def _plain(title: str) -> str:
+    letters = unicodedata.normalize("NFKD", title).encode("ascii", "ignore").decode()
+    return re.sub(r"[^A-Za-z0-9-]+", "_", letters).strip("_-")[:100] or "scan"

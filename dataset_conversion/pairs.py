@@ -1,0 +1,162 @@
+"""Anyone's own scans and masks, paired by name."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dataset_conversion.dataset import Conversion, Origin, build_dataset
+from dataset_conversion.destination import Destination
+from dataset_conversion.masks import images_by_name, read_nodules, the_only
+from dataset_conversion.nodules import LabelledScan
+from dataset_conversion.settings import DEFAULT_SETTINGS, ConversionSettings
+from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.folds import read_patients
+from nnunetv2_alkunet.imaging import DicomSeries, image_name, open_scan, require_hounsfield, visible_files
+
+_MASK_SUFFIX = re.compile(r"[_.-](mask|seg|segmentation|label)$", re.IGNORECASE)
+_CHANNEL_SUFFIX = "_0000"
+
+
+def convert_pairs(
+    images: str | Path,
+    masks: str | Path,
+    dataset_id: int,
+    settings: ConversionSettings = DEFAULT_SETTINGS,
+    *,
+    patients: str | Path | None = None,
+    labels: Sequence[int] = (),
+    name: str = "Nodules",
+    raw: str | Path | None = None,
+    overwrite: bool = False,
+    workers: int | None = None,
+) -> Conversion:
+    """Convert the scans in `images`, each a file or a folder of DICOM slices, with their namesakes in `masks`.
+
+    A scan's name may end in `_0000`, and a mask's in `_mask`, `_seg`, `_segmentation` or `_label`.
+
+    Args:
+        patients: a table with the columns `case` (a scan's name) and `patient`. Without it a DICOM scan's patient is
+            its patient ID, and any other scan is a patient of its own.
+        labels: the mask values that are nodules; by default all above 0.
+
+    The other arguments and the result are as for `convert_luna16`.
+    """
+    settings.require_defaults("min_readers", "consensus", because="each scan has one mask")
+    destination = Destination.choose(dataset_id, name, raw, overwrite, [images, masks, patients, settings.lung_masks])
+    scans, masks_of_scan, problems = _pair_by_name(Path(images), Path(masks))
+    patient_of_scan = _read_patients(Path(patients), scans) if patients else {}
+    sources = [
+        _Pair(scan, scans[scan], masks_of_scan.get(scan, []), Path(masks), patient_of_scan.get(scan), tuple(labels))
+        for scan in sorted(scans)
+    ]
+    notes = []
+    if not patients and not all(path.is_dir() for paths in scans.values() for path in paths):
+        notes.append("Each scan file counts as its own patient. If anyone has several scans, give --patients.")
+    origin = Origin("pairs", has_readers=False)
+    return build_dataset(sources, origin, settings, destination, workers, problems=problems, notes=notes)
+
+
+def _pair_by_name(images: Path, masks: Path) -> tuple[dict[str, list[Path]], dict[str, list[Path]], list[str]]:
+    """The scans by name, the masks by their scan's name, and a message for each mask that has no scan."""
+    scan_files, mask_files = images_by_name(images), images_by_name(masks)
+    if images.resolve() == masks.resolve():
+        mask_files = {name: files for name, files in mask_files.items() if _MASK_SUFFIX.search(name)}
+    else:  # one folder may lie inside the other
+        inner, outer = (
+            (mask_files, scan_files) if images.resolve() in masks.resolve().parents else (scan_files, mask_files)
+        )
+        _take_out(outer, inner)
+    _take_out(scan_files, mask_files)
+
+    scans: dict[str, list[Path]] = defaultdict(list)
+    for name, files in scan_files.items():
+        scans[name if name in mask_files else name.removesuffix(_CHANNEL_SUFFIX)] += files
+    masks_of_scan: dict[str, list[Path]] = defaultdict(list)
+    problems = []
+    for name, files in mask_files.items():
+        candidates = [name, _MASK_SUFFIX.sub("", name)]
+        scan = next((each for each in candidates if each in scans or _is_dicom_folder(images / each)), None)
+        if scan is None:
+            problems.append(f"{files[0]} has no scan of the same name in {images}. Add the scan, or rename one.")
+        else:
+            masks_of_scan[scan] += files
+            scans.setdefault(scan, [images / scan])
+    for folder in sorted(images.iterdir()):
+        if folder.name not in scans and not folder.name.startswith(".") and _is_dicom_folder(folder):
+            scans[folder.name] = [folder]
+    if not scans:
+        raise AlkunetError(
+            f"{images} holds no scans. It needs a NIfTI, MetaImage or NRRD file, or a DICOM folder, each."
+        )
+    return dict(scans), dict(masks_of_scan), problems
+
+
+def _take_out(files_by_name: dict[str, list[Path]], unwanted: dict[str, list[Path]]) -> None:
+    for name in files_by_name.keys() & unwanted.keys():
+        same = {file.parent.resolve() / file.name for file in unwanted[name]}
+        files_by_name[name] = [file for file in files_by_name[name] if file.parent.resolve() / file.name not in same]
+        if not files_by_name[name]:
+            del files_by_name[name]
+
+
+def _is_dicom_folder(path: Path) -> bool:
+    import pydicom.misc
+
+    return path.is_dir() and any(
+        file.suffix.lower() == ".dcm" or (file.is_file() and pydicom.misc.is_dicom(file))
+        for file in visible_files(path)
+    )
+
+
+def _read_patients(table: Path, scans: dict[str, list[Path]]) -> dict[str, str]:
+    """Every scan must be in the table: one that was taken for a new patient could leak into another fold."""
+    patient_of_scan: dict[str, str] = {}
+    for cell, patient in read_patients(table).items():
+        name = image_name(Path(cell)) or cell
+        scan = name if name in scans else name.removesuffix(_CHANNEL_SUFFIX)
+        if patient_of_scan.setdefault(scan, patient) != patient:
+            raise AlkunetError(f"{table} gives scan '{scan}' two patients. Keep one.")
+    if missing := sorted(scans.keys() - patient_of_scan.keys()):
+        raise AlkunetError(
+            f"{table} gives no patient for {len(missing)} of the scans, such as '{missing[0]}'. Add a row for each, "
+            "with the scan's name in the column 'case'."
+        )
+    return patient_of_scan
+
+
+@dataclass(frozen=True)
+class _Pair:
+    identifier: str
+    scans: list[Path]
+    masks: list[Path]
+    mask_folder: Path
+    patient: str | None
+    labels: tuple[int, ...]
+
+    @property
+    def title(self) -> str:
+        return self.identifier
+
+    @property
+    def files(self) -> list[Path]:
+        inside = [file for path in self.scans if path.is_dir() for file in visible_files(path)]
+        return [*self.scans, *self.masks, *inside]
+
+    def load(self, settings: ConversionSettings) -> LabelledScan:
+        path = the_only(self.scans, f"the scan {self.identifier}")
+        if not self.masks:
+            raise AlkunetError(f"{path} has no mask named {self.identifier} in {self.mask_folder}. Add or rename one.")
+        mask = the_only(self.masks, f"the mask of {self.identifier}")
+        scan = open_scan(path)
+        nodules = read_nodules(mask, scan.grid, self.labels)
+        empty = f"{mask} has no voxel with the value of --label" if self.labels else f"{mask} is an empty mask"
+        if not nodules and not settings.whole_scans:
+            raise AlkunetError(f"{empty}, so there is nothing to crop. Draw its nodules, or move the pair out.")
+        volume = scan.read(scan.grid.whole)
+        require_hounsfield(volume, path)
+        patient, series_uid = (scan.patient, scan.uid) if isinstance(scan, DicomSeries) else ("", "")
+        notes = [] if nodules else [f"{empty}; its scan is kept as one without nodules."]
+        patient = self.patient or patient or self.identifier
+        return LabelledScan(volume, patient, series_uid, nodules, nodules, nodules, notes=notes)

@@ -1,0 +1,33 @@
+"""Running one function over many items in worker processes, with a progress bar."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from typing import Any
+
+import joblib
+from rich.console import Console
+from rich.progress import track
+
+from nnunetv2_alkunet.errors import AlkunetError
+
+_MOST_WORKERS_UNASKED = 8
+
+
+def parallel_map(
+    function: Callable[[Any], Any], items: Sequence[Any], *, title: str, workers: int | None, worth_a_worker: int
+) -> Iterator[Any]:
+    """Yield the results in order. Unless `workers` says otherwise, a process starts for each `worth_a_worker` items."""
+    if workers is None:
+        workers = min(joblib.cpu_count(), _MOST_WORKERS_UNASKED, max(len(items) // worth_a_worker, 1))
+    if workers < 1:
+        raise AlkunetError(f"--workers is {workers}. Choose 1 or more.")
+    run = joblib.Parallel(min(workers, len(items)) or 1, return_as="generator", max_nbytes=None)
+    console = Console(stderr=True)
+    try:
+        results = run(map(joblib.delayed(function), items))
+        yield from track(results, title, len(items), console=console, disable=not console.is_terminal)
+    except BrokenExecutor:
+        raise AlkunetError(
+            "A worker process was killed, most likely for lack of memory. Run the command again with fewer --workers; "
+            "it resumes."
+        ) from None

@@ -1,0 +1,38 @@
+"""Reading a CT, its geometry, cropping and putting back. Imports no torch.
+
+Points are LPS millimetres in (x, y, z) order, as in DICOM, ITK and LUNA-16. Arrays are (z, y, x).
+"""
+
+from nnunetv2_alkunet.imaging.cropping import AIR_HU, crop, crop_grid, rearrange, resample, resample_mask
+from nnunetv2_alkunet.imaging.dicom import DicomSeries, find_ct_series, visible_files
+from nnunetv2_alkunet.imaging.geometry import Box, Grid, Scan, Volume
+from nnunetv2_alkunet.imaging.reading import (
+    IMAGE_ENDINGS,
+    image_name,
+    open_scan,
+    read_volume,
+    require_hounsfield,
+    write_volume,
+)
+
+__all__ = [
+    "AIR_HU",
+    "IMAGE_ENDINGS",
+    "Box",
+    "DicomSeries",
+    "Grid",
+    "Scan",
+    "Volume",
+    "crop",
+    "crop_grid",
+    "find_ct_series",
+    "image_name",
+    "open_scan",
+    "read_volume",
+    "rearrange",
+    "require_hounsfield",
+    "resample",
+    "resample_mask",
+    "visible_files",
+    "write_volume",
+]

@@ -1,0 +1,121 @@
+"""Where voxels lie in the patient."""
+
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Protocol
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import ArrayLike
+
+Box = tuple[slice, ...]
+"""A block of voxels: three slices in (z, y, x) order, each with a start and a stop."""
+
+SAME_PLACE_VOXELS = 0.1
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A regular lattice of voxel centres. Column k of the 3 × 3 `direction` is where index axis k points, in LPS."""
+
+    size_xyz: tuple[int, ...]
+    spacing_xyz_mm: tuple[float, ...]
+    origin_xyz_mm: tuple[float, ...] = (0.0, 0.0, 0.0)
+    direction: tuple[float, ...] = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0)
+
+    @classmethod
+    def of(cls, image: sitk.Image | sitk.ImageFileReader) -> "Grid":
+        return cls(image.GetSize(), image.GetSpacing(), image.GetOrigin(), image.GetDirection())
+
+    @property
+    def shape_zyx(self) -> tuple[int, ...]:
+        return self.size_xyz[::-1]
+
+    @property
+    def voxel_mm3(self) -> float:
+        return float(np.prod(self.spacing_xyz_mm))
+
+    @property
+    def whole(self) -> Box:
+        return tuple(slice(0, size) for size in self.shape_zyx)
+
+    def to_point_mm(self, index_xyz: ArrayLike) -> np.ndarray:
+        """LPS points of (fractional) indices, both of shape (..., 3)."""
+        return np.asarray(index_xyz) @ self._steps_mm.T + self.origin_xyz_mm
+
+    def to_index_xyz(self, point_xyz_mm: ArrayLike) -> np.ndarray:
+        """Fractional indices of LPS points, both of shape (..., 3)."""
+        return (np.asarray(point_xyz_mm) - self.origin_xyz_mm) @ np.linalg.inv(self._steps_mm).T
+
+    def corners_mm(self) -> np.ndarray:
+        """The centres of the eight corner voxels."""
+        return self.to_point_mm(list(product(*((0, size - 1) for size in self.size_xyz))))
+
+    def contains(self, point_xyz_mm: ArrayLike) -> bool:
+        """Whether the point, or each of several, lies in some voxel."""
+        index_xyz = self.to_index_xyz(point_xyz_mm)
+        return bool(np.all((index_xyz >= -0.5) & (index_xyz <= np.array(self.size_xyz) - 0.5)))
+
+    def matches(self, other: "Grid") -> bool:
+        """Whether each voxel lies within a tenth of a voxel of its namesake: file formats round their geometry."""
+        offsets = self.to_index_xyz(other.corners_mm()) - self.to_index_xyz(self.corners_mm())
+        return self.size_xyz == other.size_xyz and bool(np.abs(offsets).max() < SAME_PLACE_VOXELS)
+
+    def part(self, box: Box) -> "Grid":
+        """The grid of the voxels in `box`, which may reach past the edge."""
+        return replace(
+            self,
+            size_xyz=tuple(int(axis.stop - axis.start) for axis in box[::-1]),
+            origin_xyz_mm=tuple(self.to_point_mm([axis.start for axis in box[::-1]]).tolist()),
+        )
+
+    def box_around(self, other: "Grid") -> Box | None:
+        """The voxels that interpolating at those of `other` can need; None if the two grids lie apart."""
+        index_zyx = self.to_index_xyz(other.corners_mm())[:, ::-1]
+        starts = np.maximum(np.floor(index_zyx.min(axis=0)), 0)
+        stops = np.minimum(np.ceil(index_zyx.max(axis=0)) + 1, self.shape_zyx)
+        if np.any(stops <= starts):
+            return None
+        return tuple(slice(int(start), int(stop)) for start, stop in zip(starts, stops, strict=True))
+
+    def __str__(self) -> str:
+        size = " × ".join(map(str, self.size_xyz))
+        spacing = " × ".join(f"{step:.5g}" for step in self.spacing_xyz_mm)
+        first, last = (", ".join(f"{mm:.1f}" for mm in corner) for corner in self.corners_mm()[[0, -1]])
+        return f"{size} voxels of {spacing} mm from ({first}) to ({last})"
+
+    @property
+    def _steps_mm(self) -> np.ndarray:
+        return np.reshape(self.direction, (3, 3)) * self.spacing_xyz_mm
+
+
+class Scan(Protocol):
+    """Anything that has a grid and gives blocks of its voxels: a `Volume`, or files that are read on demand."""
+
+    @property
+    def grid(self) -> Grid: ...
+
+    def read(self, box: Box) -> "Volume": ...
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """Voxels in memory, with their place in the patient."""
+
+    voxels_zyx: np.ndarray
+    grid: Grid
+
+    def __post_init__(self) -> None:
+        if self.voxels_zyx.shape != self.grid.shape_zyx:
+            raise ValueError(f"voxels of shape {self.voxels_zyx.shape} do not fill a grid of {self.grid}")
+
+    def read(self, box: Box) -> "Volume":
+        return Volume(self.voxels_zyx[box], self.grid.part(box))
+
+    def to_image(self) -> sitk.Image:
+        voxels_zyx = self.voxels_zyx
+        image = sitk.GetImageFromArray(voxels_zyx.view(np.uint8) if voxels_zyx.dtype == bool else voxels_zyx)
+        image.SetSpacing(self.grid.spacing_xyz_mm)
+        image.SetOrigin(self.grid.origin_xyz_mm)
+        image.SetDirection(self.grid.direction)
+        return image

@@ -1,0 +1,162 @@
+"""Opening a CT or a mask in any of the usual formats, and writing one."""
+
+import gzip
+import math
+import re
+import zlib
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.files import written_whole
+from nnunetv2_alkunet.imaging.dicom import find_ct_series
+from nnunetv2_alkunet.imaging.geometry import Box, Grid, Scan, Volume
+
+IMAGE_ENDINGS = (".nii.gz", ".nii", ".mhd", ".mha", ".seg.nrrd", ".nrrd", ".nhdr")
+MAX_VOXELS = 2**31
+_LUNG_HU = (-1000, -200)
+_HEADER_BYTES = 1 << 16
+
+
+def image_name(file: Path) -> str | None:
+    """A file's name without its image ending; None for hidden files and those of other kinds."""
+    ending = next((ending for ending in IMAGE_ENDINGS if file.name.lower().endswith(ending)), None)
+    return file.name[: -len(ending)] if ending and not file.name.startswith(".") else None
+
+
+def open_scan(path: str | Path, *, series_uid: str | None = None) -> Scan:
+    """Open a NIfTI, MetaImage or NRRD file, or the CT series in a DICOM folder. Voxels are read when asked for.
+
+    `series_uid` chooses among several series.
+    """
+    path = Path(path)
+    if not path.is_dir():
+        return ImageFile(path)
+    found, unreadable = find_ct_series(path)
+    if unreadable:
+        raise AlkunetError(unreadable[0])
+    chosen = [series for series in found if series_uid in (None, series.uid)]
+    if len(chosen) == 1:
+        return chosen[0]
+    if not found:
+        raise AlkunetError(f"{path} holds no CT slices in DICOM. Name a folder that does, or an image file.")
+    choices = ", ".join(f"{series.uid} ({len(series.slices)} slices)" for series in found)
+    raise AlkunetError(f"{path} holds these CT series: {choices}. Choose one of them.")
+
+
+def read_volume(path: str | Path) -> Volume:
+    """Read all of what `open_scan` opens."""
+    scan = open_scan(path)
+    return scan.read(scan.grid.whole)
+
+
+def write_volume(volume: Volume, file: str | Path) -> None:
+    """Write in the format that the ending names, whole or not at all. A boolean mask becomes uint8."""
+    with written_whole(file) as partial:
+        try:
+            sitk.WriteImage(volume.to_image(), partial)
+        except RuntimeError as error:
+            raise OSError(f"{file} could not be written: {_cause(error)}") from None
+
+
+def require_hounsfield(volume: Volume, source: str | Path) -> None:
+    """Refuse a chest image without one voxel of lung's density: it was windowed, normalised or shifted."""
+    low, high = _LUNG_HU
+    if not any(np.any((plane >= low) & (plane <= high)) for plane in volume.voxels_zyx):
+        raise AlkunetError(
+            f"{source} is not in Hounsfield units: no voxel has the density of lung, {low} to {high}. "
+            "Use the scan as it was before any windowing or normalisation."
+        )
+
+
+class ImageFile:
+    """A 3-D image file. Uncompressed MetaImage is read a block at a time; the rest is read once and kept."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        if not file.is_file():
+            raise AlkunetError(f"{file} does not exist. Check the path.")
+        if image_name(file) is None:
+            raise AlkunetError(f"{file} ends in none of {', '.join(IMAGE_ENDINGS)}. For DICOM, name the folder.")
+        self._reader = sitk.ImageFileReader()
+        self._reader.SetFileName(str(file))
+        try:
+            self._reader.ReadImageInformation()
+        except RuntimeError as error:
+            raise self._damaged(_cause(error)) from None
+        self.grid = Grid.of(self._reader)
+        if self._reader.GetDimension() != 3 or self._reader.GetNumberOfComponents() != 1:
+            raise AlkunetError(f"{file} is not a 3-D image with one value a voxel. Save it as a single volume.")
+        if math.prod(self.grid.size_xyz) > MAX_VOXELS:
+            raise AlkunetError(f"{file} declares {self.grid}, over the limit of {MAX_VOXELS:,} voxels. Crop it.")
+        axes = np.reshape(self.grid.direction, (3, 3))
+        if not np.allclose(axes.T @ axes, np.eye(3), atol=1e-3) or min(self.grid.spacing_xyz_mm) <= 0:
+            raise AlkunetError(f"{file} has skewed axes (gantry tilt) or a bad spacing. Resample it to a regular grid.")
+        self._is_raw = self._check_raw_length()
+
+    def read(self, box: Box) -> Volume:
+        if not self._is_raw:
+            return self._whole.read(box)
+        part = self.grid.part(box)
+        self._reader.SetExtractIndex([int(axis.start) for axis in box[::-1]])
+        self._reader.SetExtractSize(part.size_xyz)
+        return Volume(self._execute(), part)
+
+    @cached_property
+    def _whole(self) -> Volume:
+        if self.file.name.lower().endswith((".nii", ".nii.gz")):
+            self._check_nifti_length()
+        return Volume(self._execute(), self.grid)
+
+    def _execute(self) -> np.ndarray:
+        try:
+            voxels_zyx = sitk.GetArrayFromImage(self._reader.Execute())
+        except RuntimeError as error:
+            raise self._damaged(_cause(error)) from None
+        if voxels_zyx.dtype.kind == "f" and not np.isfinite(voxels_zyx).all():
+            raise AlkunetError(f"{self.file} holds values that are not finite. Replace them: air is -1024 HU.")
+        return voxels_zyx
+
+    def _check_raw_length(self) -> bool:
+        """Whether this is an uncompressed `.mhd` with one data file. Reading a block would miss a cut in it."""
+        if self.file.suffix.lower() != ".mhd":
+            return False
+        with self.file.open(encoding="utf-8", errors="surrogateescape") as stream:
+            header = dict(re.findall(r"^\s*(\w+)\s*=\s*(.*?)\s*$", stream.read(_HEADER_BYTES), re.MULTILINE))
+        name = header.get("ElementDataFile", "LOCAL")
+        if re.match(r"(LOCAL|LIST)\b|.*%", name, re.IGNORECASE):
+            return False
+        data = self.file.parent / name
+        if not data.is_file():
+            raise self._damaged(f"its data file {name} is missing")
+        if header.get("CompressedData", "False")[:1] in "Tt1":
+            self._require_bytes(data, data.stat().st_size, int(header.get("CompressedDataSize", 0)))
+            return False
+        voxel_bytes = sitk.Image([1, 1], self._reader.GetPixelID()).GetSizeOfPixelComponent()
+        self._require_bytes(data, data.stat().st_size, math.prod(self.grid.size_xyz) * voxel_bytes)
+        return True
+
+    def _check_nifti_length(self) -> None:
+        """ITK reads a cut NIfTI file without complaint, and leaves the missing voxels at zero."""
+        offset, bits = (int(float(self._reader.GetMetaData(key))) for key in ("vox_offset", "bitpix"))
+        try:
+            with (gzip.open if self.file.suffix.lower() == ".gz" else open)(self.file, "rb") as stream:
+                length = stream.seek(0, 2)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise self._damaged(str(error)) from None
+        self._require_bytes(self.file, length, offset + math.prod(self.grid.size_xyz) * bits // 8)
+
+    def _require_bytes(self, data: Path, length: int, needed: int) -> None:
+        if length < needed:
+            raise self._damaged(f"{data.name} is cut short, at {length:,} of {needed:,} bytes")
+
+    def _damaged(self, cause: str) -> AlkunetError:
+        return AlkunetError(f"{self.file} cannot be read: {cause}. Download or export it again.")
+
+
+def _cause(itk_error: RuntimeError) -> str:
+    """ITK's last line, without the source location and the object's address."""
+    return re.sub(r"^.*(ERROR|\(0x\w+\)): ", "", str(itk_error).strip().splitlines()[-1]).rstrip(".")
