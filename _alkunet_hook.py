@@ -1,1 +1,59 @@
-"""Makes nnU-Net find the plugin."""
+"""Makes nnU-Net find the plugin's trainers and planner.
+
+nnU-Net looks for a class by asking its own modules with `hasattr`. This gives two of them a `__getattr__` as they
+load. `nnunetv2_alkunet.pth` imports it whenever Python starts, so it imports nothing that is not loaded already.
+"""
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+NAMES_BY_MODULE = {
+    "nnunetv2.training.nnUNetTrainer.nnUNetTrainer": "nnUNetTrainerALKUNet",
+    "nnunetv2.experiment_planning.experiment_planners.default_experiment_planner": "ALKUNetPlanner",
+}
+
+
+def answer_for_plugin(module: "ModuleType", prefix: str) -> None:
+    """Let `module` resolve the plugin's classes whose names start with `prefix`."""
+
+    def resolve(name: str) -> type:
+        if name.startswith(prefix):
+            try:
+                from nnunetv2_alkunet.plugin.names import find_class
+
+                if found := find_class(name):
+                    return found
+            except AttributeError as error:  # `hasattr` would report it as a class that does not exist
+                raise ImportError(f"nnunetv2_alkunet failed to load: {error}") from error
+        raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+
+    vars(module)["__getattr__"] = resolve
+
+
+class _Finder:
+    """Leaves finding to the other finders, and adds one step to the loading."""
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
+        if name not in NAMES_BY_MODULE:
+            return None
+        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, specs), None)
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_answer(module: "ModuleType") -> None:
+                execute(module)
+                answer_for_plugin(module, NAMES_BY_MODULE[name])
+
+            vars(spec.loader)["exec_module"] = execute_and_answer
+        return spec
+
+
+sys.meta_path.insert(0, _Finder())
+for _name in NAMES_BY_MODULE.keys() & sys.modules.keys():
+    answer_for_plugin(sys.modules[_name], NAMES_BY_MODULE[_name])

@@ -62,6 +62,7 @@ class ALKUNet(nn.Module):
             if value not in list(choices):
                 raise AlkunetError(f"{name} must be one of {[choice.value for choice in choices]}, not {value!r}")
 
+        self.width = width
         widths = [width * 2**stage for stage in range(STAGES)]
         block = partial(
             ALKABlock,

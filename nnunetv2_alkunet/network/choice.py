@@ -31,4 +31,6 @@ def has_kernels(device: torch.device) -> bool:
 @cache
 def _triton_runs_on(device: torch.device) -> bool:
     is_nvidia = torch.version.cuda is not None
-    return is_nvidia and bool(find_spec("triton")) and torch.cuda.get_device_capability(device) >= OLDEST_CARD_FOR_TRITON
+    return (
+        is_nvidia and bool(find_spec("triton")) and torch.cuda.get_device_capability(device) >= OLDEST_CARD_FOR_TRITON
+    )

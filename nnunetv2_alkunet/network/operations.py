@@ -37,7 +37,7 @@ class Operations:
 
     def layer_norm(self, x: Tensor, layer: nn.LayerNorm) -> Tensor:
         """LayerNorm over the channels of each voxel."""
-        return layer(x.movedim(1, -1)).movedim(-1, 1)
+        return layer(x.permute(0, 2, 3, 4, 1)).permute(0, 4, 1, 2, 3)
 
     def instance_norm(self, x: Tensor) -> Tensor:
         """Zero mean and unit variance for each channel of each sample."""

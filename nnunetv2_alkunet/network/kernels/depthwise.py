@@ -62,9 +62,9 @@ def _tap_gradients(
     first = tl.program_id(2) * span
     end = tl.minimum(first + span, rows)
     bias = tl.zeros((ROWS, COLUMNS), tl.float32)
-    totals: Any = ()
+    totals = ()
     for _ in tl.static_range(SIDE):
-        totals += (bias,)
+        totals = totals + (bias,)
     for start in range(first, end, ROWS):
         row = start + tl.arange(0, ROWS)[:, None]
         at_y, at_z = row % height, row // height % depth
@@ -72,11 +72,11 @@ def _tap_gradients(
         g = read(dy + at, (row < end) & (column < columns))
         in_z = (row < end) & (at_z + dz >= 0) & (at_z + dz < depth)
         bias += g
-        updated: Any = ()
+        updated = ()
         for ky in tl.static_range(SIDE):
             along = (ky - SIDE // 2) * step
             inside = in_z & (at_y + along >= 0) & (at_y + along < height) & in_x
-            updated += (totals[ky] + g * read(x + at + ((dz * height + along) * columns + shift), inside),)
+            updated = updated + (totals[ky] + g * read(x + at + ((dz * height + along) * columns + shift), inside),)
         totals = updated
     own = sums + tl.program_id(2).to(tl.int64) * (SIDE * SIDE * SIDE + 1) * columns + column
     for ky in tl.static_range(SIDE):

@@ -51,7 +51,9 @@ class LayerNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, epsilon: float) -> Tensor:
         y, lanes = torch.empty_like(x), x.shape[-1]
-        over_tiles(_forward, x.numel() // lanes, lanes, x, weight, bias, y, len(weight), epsilon, tile=tile_shape(lanes))
+        over_tiles(
+            _forward, x.numel() // lanes, lanes, x, weight, bias, y, len(weight), epsilon, tile=tile_shape(lanes)
+        )
         ctx.save_for_backward(x, weight)
         ctx.epsilon = epsilon
         return y

@@ -1,0 +1,105 @@
+"""A trained model, read from its results folder."""
+
+import json
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from nnunetv2.utilities.label_handling.label_handling import LabelManager
+from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
+from torch import nn
+
+from nnunetv2_alkunet.architecture import build_network, is_ours
+from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.training.checkpoints import FINAL, read_checkpoint
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """One network for each fold, and the plans that they share."""
+
+    networks: Sequence[nn.Module]
+    plans: PlansManager
+    configuration: ConfigurationManager
+    dataset_json: dict[str, Any]
+    mirror_axes: Sequence[int]
+
+    @cached_property
+    def labels(self) -> LabelManager:
+        return self.plans.get_label_manager(self.dataset_json)
+
+    @property
+    def channels(self) -> int:
+        return len(self.configuration.normalization_schemes)
+
+    @property
+    def file_ending(self) -> str:
+        return self.dataset_json["file_ending"]
+
+
+def find_checkpoints(folder: Path, folds: Sequence[int | str] | None = None, name: str = FINAL) -> list[Path]:
+    """Those of `folds`. By default, those of all numbered folds that have one, or else that of fold `all`."""
+    if not (folder / "plans.json").is_file():
+        raise AlkunetError(f"{folder} is no model folder: give the one that holds plans.json and the fold_* folders")
+    if folds:
+        files = [folder / f"fold_{fold}" / name for fold in dict.fromkeys(map(str, folds))]
+    else:
+        files = sorted(folder.glob(f"fold_[0-9]*/{name}")) or list(folder.glob(f"fold_all/{name}"))
+    missing = [file.parent.name for file in files if not file.is_file()]
+    if missing or not files:
+        where = ", ".join(missing) or "any fold"
+        raise AlkunetError(f"{folder} has no {name} in {where}: finish the training, or choose other folds with -f")
+    return files
+
+
+def load_model(checkpoint_files: Sequence[Path]) -> Model:
+    """The folds of one model, on the CPU."""
+    folder = checkpoint_files[0].parent.parent
+    checkpoints = [read_checkpoint(file) for file in checkpoint_files]
+    plans = PlansManager(_read_json(folder / "plans.json"))
+    dataset_json = _read_json(folder / "dataset.json")
+    configuration = plans.get_configuration(checkpoints[0]["init_args"]["configuration"])
+    if configuration.previous_stage_name:
+        raise AlkunetError(f"{folder} is the second stage of a cascade: predict it with nnUNetv2_predict")
+
+    architecture = configuration.configuration["architecture"]
+    if is_ours(architecture):
+        heads = plans.get_label_manager(dataset_json).num_segmentation_heads
+        template = build_network(architecture, len(configuration.normalization_schemes), heads)
+    else:
+        template = _built_by_its_trainer(checkpoint_files[0])
+    networks = [template, *(deepcopy(template) for _ in checkpoints[1:])]
+    for network, checkpoint, file in zip(networks, checkpoints, checkpoint_files, strict=True):
+        try:
+            network.load_state_dict(checkpoint["network_weights"])
+        except RuntimeError as error:
+            raise AlkunetError(f"{file} does not fit the network in {folder / 'plans.json'}: {error}") from error
+    return Model(
+        networks=networks,
+        plans=plans,
+        configuration=configuration,
+        dataset_json=dataset_json,
+        mirror_axes=checkpoints[0].get("inference_allowed_mirroring_axes") or (),
+    )
+
+
+def _built_by_its_trainer(checkpoint_file: Path) -> nn.Module:
+    # Imported here: it loads all of nnU-Net's training code, which takes seconds.
+    from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
+
+    predictor = nnUNetPredictor(device=torch.device("cpu"))
+    fold_folder = checkpoint_file.parent
+    folds = [fold_folder.name.removeprefix("fold_")]
+    predictor.initialize_from_trained_model_folder(str(fold_folder.parent), folds, checkpoint_file.name)
+    return getattr(predictor.network, "_orig_mod", predictor.network)
+
+
+def _read_json(file: Path) -> dict[str, Any]:
+    try:
+        return json.loads(file.read_bytes())
+    except ValueError as error:
+        raise AlkunetError(f"{file} is not valid JSON: {error}") from error

@@ -1,0 +1,151 @@
+"""`alkunet predict`: what `nnUNetv2_predict` and `nnUNetv2_ensemble` write, in one resumable go."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nnunetv2_alkunet.devices import check_device
+from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.files import write_json
+from nnunetv2_alkunet.inference.inputs import find_cases, prepare
+from nnunetv2_alkunet.inference.models import Model, find_checkpoints, load_model
+from nnunetv2_alkunet.inference.pipeline import predict_cases
+from nnunetv2_alkunet.training.checkpoints import FINAL
+
+RECORD, RECORD_VERSION = "alkunet_predict.json", 1
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What became of each case."""
+
+    written: list[str]
+    kept: list[str]  # finished by an earlier run
+    failed: dict[str, str]  # case: cause
+
+
+def predict(
+    images: str | Path,
+    output: str | Path,
+    models: str | Path | Sequence[str | Path],
+    *,
+    folds: Sequence[int | str] | None = None,
+    checkpoint: str = FINAL,
+    save_probabilities: bool = False,
+    mirror: bool = True,
+    step_size: float = 0.5,
+    device: str | None = None,
+    overwrite: bool = False,
+) -> Prediction:
+    """Segment every case in the folder `images` with one model folder, or with the ensemble of several.
+
+    A case that cannot be predicted is listed in the result, and the others finish. Cases that an earlier call finished
+    with the same images, weights and options are kept. Other predictions in `output` are refused, unless `overwrite`.
+    """
+    images, output = Path(images), Path(output)
+    if not 0 < step_size <= 1:
+        raise AlkunetError(f"the step size is a share of the patch, above 0 and up to 1, not {step_size}")
+    if images.resolve() == output.resolve():
+        raise AlkunetError(f"{output} holds the images: write the masks to another folder")
+    chosen = _device(device)
+    folders = [Path(models)] if isinstance(models, str | Path) else [Path(model) for model in models]
+    if not folders:
+        raise AlkunetError("no model was given: name at least one model folder")
+    files = [find_checkpoints(folder, folds, checkpoint) for folder in folders]
+    loaded = [load_model(each) for each in files]
+    _check_alike(folders, loaded)
+    ending = loaded[0].file_ending
+    cases = find_cases(images, ending)
+
+    record = {
+        "format_version": RECORD_VERSION,
+        "images": str(images.resolve()),
+        "checkpoints": [[[str(file.resolve()), file.stat().st_mtime_ns] for file in each] for each in files],
+        "mirror": mirror,
+        "step_size": step_size,
+    }
+    kept = _claim_output(output, record, cases, ending, save_probabilities=save_probabilities, overwrite=overwrite)
+    write_json(loaded[0].dataset_json, output / "dataset.json")
+    write_json(loaded[0].plans.plans, output / "plans.json")
+
+    todo = [case for case in cases if case not in kept]
+    failed = predict_cases(
+        loaded,
+        todo,
+        lambda case: prepare(case, cases[case], loaded),
+        output,
+        chosen,
+        save_probabilities=save_probabilities,
+        step=step_size,
+        mirror=mirror,
+    )
+    return Prediction([case for case in todo if case not in failed], sorted(kept), failed)
+
+
+def _device(name: str | None) -> torch.device:
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError:
+        raise AlkunetError(f"{name!r} is no device: use --device cpu or --device cuda") from None
+    check_device(device, "--device")
+    if device.type == "cuda" and device.index:
+        raise AlkunetError(f"choose the GPU with CUDA_VISIBLE_DEVICES={device.index}, and use --device cuda")
+    return device
+
+
+def _check_alike(folders: Sequence[Path], models: Sequence[Model]) -> None:
+    def traits(model: Model) -> dict[str, Any]:
+        return {
+            "labels": model.labels.all_regions or model.labels.all_labels,
+            "order of regions": model.labels.regions_class_order,
+            "number of channels": model.channels,
+            "file ending": model.file_ending,
+            "image reader": model.plans.plans["image_reader_writer"],
+        }
+
+    first = traits(models[0])
+    for folder, model in zip(folders, models, strict=True):
+        if differences := [name for name, value in traits(model).items() if value != first[name]]:
+            raise AlkunetError(
+                f"{folders[0]} and {folder} cannot be ensembled: they differ in {', '.join(differences)}"
+            )
+
+
+def _claim_output(
+    output: Path,
+    record: Mapping[str, Any],
+    cases: Mapping[str, Sequence[Path]],
+    ending: str,
+    *,
+    save_probabilities: bool,
+    overwrite: bool,
+) -> set[str]:
+    """Leave in `output` only masks that this run would write too, and return the cases that are finished."""
+    record_file, masks = output / RECORD, sorted(output.glob(f"[!.]*{ending}"))
+    same_run = record_file.is_file() and json.loads(record_file.read_bytes()) == record
+    if not same_run:
+        if foreign := [mask.name for mask in masks if mask.name.removesuffix(ending) not in cases]:
+            raise AlkunetError(f"{output} holds other files, such as {foreign[0]}: choose another folder")
+        if (output / "dataset.json").exists() and not (output / "plans.json").exists() and not record_file.exists():
+            raise AlkunetError(f"{output} holds a dataset, whose dataset.json would be lost: choose another folder")
+        if masks and not overwrite:
+            raise AlkunetError(
+                f"{output} holds masks from other images, weights or options: choose another folder, or use --overwrite"
+            )
+
+    finished = set()
+    for case, files in cases.items():
+        mask, *probabilities = (output / f"{case}{suffix}" for suffix in (ending, ".npz", ".pkl"))
+        whole = mask.exists() and (not save_probabilities or all(file.exists() for file in probabilities))
+        # The status time, unlike the modification time, also moves when an older file is copied over the image.
+        if whole and not overwrite and all(file.stat().st_ctime_ns <= mask.stat().st_mtime_ns for file in files):
+            finished.add(case)
+        else:
+            for file in (mask, *probabilities):
+                file.unlink(missing_ok=True)
+    write_json(record, record_file)
+    return finished

@@ -1,0 +1,83 @@
+"""What a trainer leaves beside its checkpoint: the validation cases' predictions and scores, and the run's cost."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.evaluation import evaluate
+from nnunetv2_alkunet.files import write_json
+from nnunetv2_alkunet.inference.models import Model
+from nnunetv2_alkunet.inference.pipeline import Prepared, predict_cases
+
+RECORD_VERSION = 1
+
+
+def write_training_record(trainer: Any) -> None:
+    record = {
+        "format_version": RECORD_VERSION,
+        "parameters": sum(parameter.numel() for parameter in trainer.network.parameters()),
+        "device": torch.cuda.get_device_name(trainer.device) if trainer.device.type == "cuda" else "CPU",
+        "training_seconds": round(trainer.training_seconds, 1),
+        "epochs": trainer.recipe.epochs,
+        "steps_per_epoch": trainer.recipe.steps_per_epoch,
+        "batch_size": trainer.recipe.batch_size,
+    }
+    write_json(record, Path(trainer.output_folder) / "training_record.json")
+
+
+def validate(trainer: Any, *, save_probabilities: bool) -> None:
+    """Predict the fold's validation cases into `validation/`, each rank its share, and score them."""
+    folder, cases = Path(trainer.output_folder) / "validation", sorted(trainer.do_split()[1])
+    if trainer.local_rank == 0:
+        # Masks, probabilities and scores of other weights must not stay among the new ones. Probabilities that were
+        # there are made again, since ensembling needs them.
+        save_probabilities |= any(folder.glob("*.npz"))
+        if folder.exists():
+            shutil.rmtree(folder)
+    ranks = dist.get_world_size() if trainer.is_ddp else 1
+    if trainer.is_ddp:
+        decision = [save_probabilities]
+        dist.broadcast_object_list(decision)
+        save_probabilities = decision[0]
+
+    dataset = trainer.dataset_class(trainer.preprocessed_dataset_folder, cases)
+
+    def read(case: str) -> list[Prepared]:
+        image, _, _, properties = dataset.load_case(case)
+        return [Prepared(np.array(image[:]), properties)]
+
+    model = Model(
+        networks=[trainer.bare_network],
+        plans=trainer.plans_manager,
+        configuration=trainer.configuration_manager,
+        dataset_json=trainer.dataset_json,
+        mirror_axes=trainer.inference_allowed_mirroring_axes or (),
+    )
+    failures = predict_cases(
+        [model], cases[trainer.local_rank :: ranks], read, folder, trainer.device, save_probabilities=save_probabilities
+    )
+    if failures:
+        raise AlkunetError("validation failed:\n" + "\n".join(f"  {case}: {why}" for case, why in failures.items()))
+    if trainer.is_ddp:
+        dist.barrier()
+    if trainer.local_rank == 0:
+        _score(trainer, folder, cases)
+
+
+def _score(trainer: Any, folder: Path, cases: list[str]) -> None:
+    references = Path(trainer.preprocessed_dataset_folder_base) / "gt_segmentations"
+    summary = evaluate(
+        references, folder, folder / "summary.json", dataset_json=trainer.dataset_json, cases=cases, overlap_only=True
+    )
+    for label, means in summary["mean"].items():
+        trainer.logger.log_summary(f"final_val/class_{label}_dice", means["Dice"])
+    means = summary["foreground_mean"]
+    trainer.logger.log_summary("final_val/foreground_dice", means["Dice"])
+    trainer.print_to_log_file("Validation complete")
+    trainer.print_to_log_file("Mean Validation Dice: ", means["Dice"])
+    trainer.print_to_log_file(f"Mean Validation PPV: {means['PPV']:.4f}, SEN: {means['SEN']:.4f}")

@@ -1,0 +1,45 @@
+"""Trainers that nnU-Net finds through `nnUNet_extTrainer`."""
+
+import os
+import signal
+from pathlib import Path
+
+import torch
+from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
+
+from nnunetv2_alkunet.plugin.names import find_class
+
+
+class nnUNetTrainerTwoSteps(nnUNetTrainer):
+    """Stock nnU-Net for one epoch of two steps."""
+
+    def on_train_start(self):
+        self.num_epochs, self.num_iterations_per_epoch, self.num_val_iterations_per_epoch = 1, 2, 1
+        super().on_train_start()
+
+
+class TrainerWithFaults(find_class("nnUNetTrainerALKUNet_3epochs")):
+    """Saves after every step, and meets the fault that the environment names."""
+
+    seconds_between_checkpoints = 0
+
+    def train_step(self, batch):
+        self.wait_for_files()
+        fault, _, step = os.environ.get("FAULT", "").partition("@")
+        if step and self.steps_done >= int(step):
+            if fault == "nan":
+                batch["data"][0, 0, 0, 0, 0] = torch.nan
+            elif fault == "kill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            elif fault == "kill while saving":
+                torch.save = _save_half_and_die
+        return super().train_step(batch)
+
+    def plot_progress(self):
+        """It would take most of the test's time."""
+
+
+def _save_half_and_die(state, file, save=torch.save):
+    save(state, file)
+    os.truncate(file, Path(file).stat().st_size // 2)
+    os.kill(os.getpid(), signal.SIGKILL)

@@ -1,0 +1,117 @@
+"""Killed, diverged and misdirected runs."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from filelock import FileLock
+
+from tests.nnunet import TINY_NETWORK, TRAINER, Workspace
+
+FAULTY = "TrainerWithFaults"
+
+
+def checkpoint(workspace, name="final", trainer=FAULTY):
+    return torch.load(workspace.model(1, trainer=trainer) / f"fold_0/checkpoint_{name}.pth", weights_only=False)
+
+
+def same_weights(first, second):
+    return all(torch.equal(value, second["network_weights"][key]) for key, value in first["network_weights"].items())
+
+
+@pytest.fixture(scope="module")
+def undisturbed(planned, tmp_path_factory):
+    workspace = Workspace(shutil.copytree(planned.root, tmp_path_factory.mktemp("undisturbed") / "work"))
+    workspace.train(1, trainer=FAULTY)
+    return workspace
+
+
+@pytest.mark.parametrize(("fault", "step"), [("kill", 3), ("kill while saving", 2)])
+def test_killed_run_goes_on_to_the_very_same_weights(workspace, undisturbed, fault, step):
+    workspace.train(1, trainer=FAULTY, FAULT=f"{fault}@{step}", fails=True)
+    output = workspace.train(1, "tiny", 0, "--c", trainer=FAULTY, ALKUNET_SEED="99")
+    assert f"seed 1, starting at step {step}" in output
+    resumed, whole = checkpoint(workspace), checkpoint(undisturbed)
+    assert same_weights(resumed, whole)
+    assert resumed["logging"]["lrs"] == whole["logging"]["lrs"]
+    assert not list(workspace.results.rglob("*.partial"))
+
+
+def test_stale_final_checkpoint_never_passes_for_the_new_run(undisturbed, tmp_path):
+    workspace = Workspace(shutil.copytree(undisturbed.root, tmp_path / "work"))
+    workspace.train(1, trainer=FAULTY, FAULT="kill@1", ALKUNET_SEED="2", fails=True)
+    model = workspace.model(1, trainer=FAULTY)
+    assert not (model / "fold_0/validation").exists()
+    assert "starting at step 1" in workspace.train(1, "tiny", 0, "--c", trainer=FAULTY)
+    assert not same_weights(checkpoint(workspace), checkpoint(undisturbed))
+    (kept,) = model.glob("superseded_fold_0_*/checkpoint_final.pth")
+    assert same_weights(torch.load(kept, weights_only=False), checkpoint(undisturbed))
+
+
+def test_loss_that_stays_non_finite_stops_the_run_and_keeps_the_good_checkpoint(workspace):
+    workspace.add_tiny(1, steps_per_epoch=20)
+    output = workspace.train(1, trainer=FAULTY, FAULT="nan@2", fails=True)
+    assert "have not been finite for 25 steps" in output
+    assert not (workspace.model(1, trainer=FAULTY) / "fold_0/checkpoint_final.pth").exists()
+    latest = checkpoint(workspace, "latest")
+    assert (latest["current_epoch"], latest["alkunet"]["steps_into_epoch"]) == (0, 2)
+    assert all(value.isfinite().all() for value in latest["network_weights"].values())
+
+
+def test_changed_plans_cannot_break_stored_folds(undisturbed, tmp_path):
+    workspace = Workspace(shutil.copytree(undisturbed.root, tmp_path / "work"))
+    plans = workspace.model(1, trainer=FAULTY) / "plans.json"
+    before = plans.read_text()
+    workspace.add_tiny(1, architecture={**TINY_NETWORK, "arch_kwargs": {"width": 3}})
+    for arguments in ((1,), (0, "--c")):
+        assert "trained with other architecture" in workspace.train(1, "tiny", *arguments, trainer=FAULTY, fails=True)
+    assert plans.read_text() == before
+
+
+def test_second_run_of_one_fold_is_refused(workspace):
+    workspace.model(1).mkdir(parents=True)
+    with FileLock(workspace.model(1) / ".fold_0.lock"):
+        assert "another run is training" in workspace.train(1, fails=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "entries", "message"),
+    [
+        ("2d", {}, "is a 2-D configuration: train 3d_fullres"),
+        ("cascade", {"previous_stage": "3d_fullres"}, "cascade, which is not supported"),
+        ("absent", {"data_identifier": "nothing"}, "run nnUNetv2_preprocess -d 1 -plans_name nnUNetPlans -c absent"),
+        ("tiny", {"steps_per_epoch": 0}, "steps_per_epoch must be a whole number of 1 or more"),
+        ("tiny", {"recipe": {"lr": 0.1}}, "no setting 'lr'"),
+        ("tiny", {"architecture": {**TINY_NETWORK, "arch_kwargs": {"widht": 8}}}, "the keyword 'widht'"),
+    ],
+)
+def test_unsupported_configuration_is_refused_with_the_fix(workspace, name, entries, message):
+    workspace.configure(1, name, **entries)
+    assert message in workspace.train(1, name, fails=True)
+
+
+def test_missing_gpu_is_named(workspace):
+    output = workspace.run("nnUNetv2_train", 1, "tiny", 0, "-tr", TRAINER, CUDA_VISIBLE_DEVICES="", fails=True)
+    assert "use -device cpu" in output
+
+
+def test_trainer_writes_a_split_by_patient(undisturbed):
+    folds = json.loads((undisturbed.preprocessed / "Dataset001_Balls/splits_final.json").read_text())
+    assert sorted(sorted(fold["val"]) for fold in folds) == [[f"case{k}", f"case{k + 1}"] for k in range(0, 10, 2)]
+
+
+@pytest.mark.parametrize(
+    ("content", "fold", "message"),
+    [
+        ('[{"train": ["case0", "case2"], "val": ["case1"]}]', 0, "patients in both training and validation (patient0)"),
+        ('[{"train": ["case0"], "val": ["case2"]}]', 1, "has no fold 1"),
+        ('[{"train": ["case0"], "val": ["case77"]}]', 0, "not preprocessed (case77)"),
+        ('[{"train": ["case0"], "va', 0, "is not a JSON list"),
+    ],
+)
+def test_bad_split_is_refused_and_left_alone(workspace, content, fold, message):
+    file = workspace.preprocessed / "Dataset001_Balls/splits_final.json"
+    file.write_text(content)
+    assert message in workspace.train(1, "tiny", fold, fails=True)
+    assert file.read_text() == content
