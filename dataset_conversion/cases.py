@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -143,4 +144,4 @@ class CaseWriter:
 
 
 def _union(masks: Sequence[Volume], grid: Grid) -> Volume:
-    return Volume(np.any([resample_mask(mask, grid).voxels_zyx for mask in masks], axis=0), grid)
+    return Volume(reduce(np.logical_or, (resample_mask(mask, grid).voxels_zyx for mask in masks)), grid)

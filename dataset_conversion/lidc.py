@@ -1,6 +1,6 @@
 """LIDC-IDRI as TCIA or the Imaging Data Commons delivers it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -65,7 +65,7 @@ class _Series:
         return [Path(header.file) for header in self.series.slices]
 
     def load(self, settings: ConversionSettings) -> LabelledScan:
-        series = self.series
+        series = replace(self.series)  # the slices that this copy keeps are freed with it
         if isinstance(self.reading, str):
             raise AlkunetError(f"{series.folder}: {self.reading}")
         if not series.patient:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydicom.misc import is_dicom
+
 from dataset_conversion.dataset import Conversion, Origin, build_dataset
 from dataset_conversion.destination import Destination
 from dataset_conversion.masks import images_by_name, read_nodules, the_only
@@ -37,8 +39,8 @@ def convert_pairs(
     A scan's name may end in `_0000`, and a mask's in `_mask`, `_seg`, `_segmentation` or `_label`.
 
     Args:
-        patients: a table with the columns `case` (a scan's name) and `patient`. Without it a DICOM scan's patient is
-            its patient ID, and any other scan is a patient of its own.
+        patients: a table with the columns `case` (a scan's name) and `patient`. By default the `cases.csv` beside
+            an `imagesTr` folder; failing that, a DICOM scan's patient ID, and any other scan is a patient of its own.
         labels: the mask values that are nodules; by default all above 0.
 
     The other arguments and the result are as for `convert_luna16`.
@@ -46,6 +48,9 @@ def convert_pairs(
     settings.require_defaults("min_readers", "consensus", because="each scan has one mask")
     destination = Destination.choose(dataset_id, name, raw, overwrite, [images, masks, patients, settings.lung_masks])
     scans, masks_of_scan, problems = _pair_by_name(Path(images), Path(masks))
+    own_table = Path(images).absolute().with_name("cases.csv")
+    if not patients and Path(images).absolute().name == "imagesTr" and own_table.is_file():
+        patients = own_table
     patient_of_scan = _read_patients(Path(patients), scans) if patients else {}
     sources = [
         _Pair(scan, scans[scan], masks_of_scan.get(scan, []), Path(masks), patient_of_scan.get(scan), tuple(labels))
@@ -76,7 +81,8 @@ def _pair_by_name(images: Path, masks: Path) -> tuple[dict[str, list[Path]], dic
     masks_of_scan: dict[str, list[Path]] = defaultdict(list)
     problems = []
     for name, files in mask_files.items():
-        candidates = [name, _MASK_SUFFIX.sub("", name)]
+        bare = _MASK_SUFFIX.sub("", name)
+        candidates = [name, bare, bare.removesuffix(_CHANNEL_SUFFIX)]
         scan = next((each for each in candidates if each in scans or _is_dicom_folder(images / each)), None)
         if scan is None:
             problems.append(f"{files[0]} has no scan of the same name in {images}. Add the scan, or rename one.")
@@ -102,11 +108,8 @@ def _take_out(files_by_name: dict[str, list[Path]], unwanted: dict[str, list[Pat
 
 
 def _is_dicom_folder(path: Path) -> bool:
-    import pydicom.misc
-
     return path.is_dir() and any(
-        file.suffix.lower() == ".dcm" or (file.is_file() and pydicom.misc.is_dicom(file))
-        for file in visible_files(path)
+        file.suffix.lower() == ".dcm" or (file.is_file() and is_dicom(file)) for file in visible_files(path)
     )
 
 

@@ -1,5 +1,6 @@
 """Cross-validation folds that keep a patient's cases together."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,10 +15,13 @@ _SIZE_CLASSES = 10
 
 
 def read_patients(cases_csv: str | Path) -> dict[str, str]:
-    """Each case's patient, from a table with the columns `case` and `patient`."""
+    """Each case's patient, from a table with the columns `case` and `patient`.
+
+    Patients' names are normalised, so that two which differ only in their kind of space or accent are one.
+    """
     patient_of_case: dict[str, str] = {}
     for row in read_table(cases_csv, ["case", "patient"]):
-        case, patient = row["case"], row["patient"]
+        case, patient = row["case"], " ".join(unicodedata.normalize("NFKC", row["patient"]).split())
         if not case or not patient:
             raise AlkunetError(
                 f"{cases_csv}: the row '{case or patient}' has no {'patient' if case else 'case'}. "

@@ -38,7 +38,7 @@ def read_table(file: str | Path, required: Sequence[str]) -> list[dict[str, str]
         raise AlkunetError(f"{file} has two columns named '{doubled[0]}'. Rename or delete one.")
 
     rows = []
-    reader = csv.reader(lines[header_line:], delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(lines[header_line:], delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for record in reader:
             cells = [_unescaped(cell.strip()) for cell in record]
@@ -51,7 +51,9 @@ def read_table(file: str | Path, required: Sequence[str]) -> list[dict[str, str]
                 cells += [""] * (len(header) - len(cells))
                 rows.append({name: cell for name, cell in zip(header, cells, strict=False) if name})
     except csv.Error as error:
-        raise AlkunetError(f"{file}, line {header_line + reader.line_num}: {error}. Save it again as CSV.") from None
+        raise AlkunetError(
+            f"{file}, line {header_line + reader.line_num}: {error}. Check the quotes up to there."
+        ) from None
     return rows
 
 

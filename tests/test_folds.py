@@ -36,6 +36,11 @@ def test_too_few_patients_are_told_to_train_on_all():
         patient_grouped_folds(dict(zip("12345", "abcdD", strict=True)))
 
 
+def test_names_that_look_the_same_are_one_patient(tmp_path):
+    (tmp_path / "cases.csv").write_text("case,patient\na,Zo\u00eb 1\nb,Zoe\u0308\u00a0 1\n", encoding="utf-8")
+    assert read_patients(tmp_path / "cases.csv") == {"a": "Zo\u00eb 1", "b": "Zo\u00eb 1"}
+
+
 @pytest.mark.parametrize(("rows", "cause"), [("a,\n", "'a' has no patient"), ("a,p\na,q\n", "two patients")])
 def test_a_case_needs_exactly_one_patient(tmp_path, rows, cause):
     (tmp_path / "cases.csv").write_text("case,patient\n" + rows)

@@ -52,6 +52,7 @@ def test_other_cells_decide_what_a_mark_before_three_digits_means(tmp_path):
         ("seriesuid;coordX\na;1,234\n", "decimals or thousands"),
         ("seriesuid;coordX\na;1,5\nb;2,5\nc;3.5\n", "'3.5' in column 'coordX' of the row 'c'"),
         ("seriesuid,coordX\na\n", "'' in column 'coordX'"),
+        ('seriesuid,coordX,note\na,1,"unclosed\nb,2,\n', "Check the quotes"),
         ("seriesuid,coordX\na,nan\n", "not a number"),
         ("seriesuid,coordX\na,1e999\n", "not a number"),
         ("seriesuid,coordX\na,1\n".encode("utf-16"), "not UTF-8"),

@@ -11,7 +11,7 @@ from nnunetv2_alkunet.imaging.geometry import SAME_PLACE_VOXELS, Grid, Scan, Vol
 AIR_HU = -1024
 
 # Settles exact ties by one rule in the patient's frame, so neither rounding error nor the order of storage does.
-_TIE_BREAK_XYZ_MM = np.array([1e-3, 2.3e-3, 5.1e-3])
+_TIE_BREAK_XYZ_MM = np.array([1e-5, 2.3e-5, 5.1e-5])
 
 
 def crop(scan: Scan, centre_xyz_mm: ArrayLike, *, size: int = 64, spacing_mm: float = 1.0) -> Volume:

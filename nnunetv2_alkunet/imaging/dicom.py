@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from nnunetv2_alkunet.imaging.geometry import Box, Grid, Volume
 
 _OFF_GRID_VOXELS = 0.2
 _SAME_POSITION_MM = 0.01
+_SLICES_KEPT = 128
 _LAST_TAG_NEEDED = 0x00280030  # PixelSpacing
 
 
@@ -81,8 +82,13 @@ class DicomSeries:
     def read(self, box: Box) -> Volume:
         part = self.grid.part(box)
         # Each block is copied so that its whole slice can be freed.
-        blocks = [_decode(copies[0].file)[box[1:]].copy() for copies in self._stack[box[0]]]
+        blocks = [self._decode_once(copies[0].file)[box[1:]].copy() for copies in self._stack[box[0]]]
         return Volume(np.stack(blocks), part)
+
+    @cached_property
+    def _decode_once(self) -> Callable[[str], np.ndarray]:
+        """Neighbouring nodules' crops share most of their slices."""
+        return lru_cache(_SLICES_KEPT)(_decode)
 
     @cached_property
     def _axes(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Where voxels lie in the patient."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from typing import Protocol
 
@@ -45,7 +46,7 @@ class Grid:
 
     def to_index_xyz(self, point_xyz_mm: ArrayLike) -> np.ndarray:
         """Fractional indices of LPS points, both of shape (..., 3)."""
-        return (np.asarray(point_xyz_mm) - self.origin_xyz_mm) @ np.linalg.inv(self._steps_mm).T
+        return (np.asarray(point_xyz_mm) - self.origin_xyz_mm) @ self._steps_per_mm.T
 
     def corners_mm(self) -> np.ndarray:
         """The centres of the eight corner voxels."""
@@ -84,9 +85,13 @@ class Grid:
         first, last = (", ".join(f"{mm:.1f}" for mm in corner) for corner in self.corners_mm()[[0, -1]])
         return f"{size} voxels of {spacing} mm from ({first}) to ({last})"
 
-    @property
+    @cached_property
     def _steps_mm(self) -> np.ndarray:
         return np.reshape(self.direction, (3, 3)) * self.spacing_xyz_mm
+
+    @cached_property
+    def _steps_per_mm(self) -> np.ndarray:
+        return np.linalg.inv(self._steps_mm)
 
 
 class Scan(Protocol):

@@ -1,0 +1,172 @@
+import os
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pydicom
+import pytest
+import SimpleITK as sitk
+from pydicom.uid import RLELossless
+
+from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.imaging import (
+    Grid,
+    Volume,
+    find_ct_series,
+    open_scan,
+    read_volume,
+    require_hounsfield,
+    write_volume,
+)
+from tests.imaging.dicom_files import write_series
+
+GRID = Grid((24, 20, 9), (0.7, 0.9, 2.5), (12.5, -40.0, -300.0), (-1, 0, 0, 0, -1, 0, 0, 0, 1))
+CT = Volume(np.random.default_rng(0).integers(-1000, 400, GRID.shape_zyx, np.int16), GRID)
+FORMATS = ["a.nii", "a.nii.gz", "a.mha", "a.mhd", "a.nrrd", "packed.mha", "packed.mhd", "packed.nrrd"]
+
+
+def save(folder, name):
+    sitk.WriteImage(CT.to_image(), folder / name, useCompression=name.startswith("packed"))
+    return folder / name
+
+
+def assert_is(scan, volume=CT):
+    box = (slice(2, 7), slice(5, 6), slice(3, 24))
+    assert scan.grid.matches(volume.grid)
+    assert scan.read(box).grid.matches(volume.grid.part(box))
+    assert np.array_equal(scan.read(box).voxels_zyx, volume.voxels_zyx[box])
+    assert np.array_equal(scan.read(scan.grid.whole).voxels_zyx, volume.voxels_zyx)
+
+
+@pytest.mark.parametrize("name", [*FORMATS, "Müller 100%.nii.gz", "two words.mhd"])
+def test_every_format_gives_the_same_voxels_in_the_same_place(tmp_path, name):
+    assert_is(open_scan(save(tmp_path, name)))
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_cut_file_is_refused_even_where_the_block_read_is_whole(tmp_path, name):
+    file = save(tmp_path, name)
+    data = max(tmp_path.iterdir(), key=os.path.getsize)
+    os.truncate(data, data.stat().st_size - 200)
+    with pytest.raises(AlkunetError, match=f"{name} cannot be read"):
+        open_scan(file).read((slice(0, 1),) * 3)
+
+
+def test_a_missing_raw_file_is_named(tmp_path):
+    save(tmp_path, "a.mhd").with_suffix(".raw").unlink()
+    with pytest.raises(AlkunetError, match=r"a\.raw is missing"):
+        open_scan(tmp_path / "a.mhd")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("DimSize = 24 20 9", "DimSize = 9000 9000 9000", "over the limit"),
+        ("TransformMatrix = -1 0 0 0 -1 0 0 0 1", "TransformMatrix = -1 0 0 0 -1 0 0 0.2 0.98", "gantry tilt"),
+        ("ElementType", "ElementNumberOfChannels = 3\nElementType", "one value a voxel"),
+    ],
+)
+def test_a_header_that_is_no_plain_ct_is_refused_before_reading(tmp_path, old, new, cause):
+    file = save(tmp_path, "a.mhd")
+    file.write_text(file.read_text().replace(old, new))
+    with pytest.raises(AlkunetError, match=cause):
+        open_scan(file)
+
+
+def test_values_that_are_not_finite_are_refused(tmp_path):
+    write_volume(Volume(np.full(GRID.shape_zyx, np.nan, np.float32), GRID), tmp_path / "a.nrrd")
+    with pytest.raises(AlkunetError, match="not finite"):
+        read_volume(tmp_path / "a.nrrd")
+
+
+@pytest.mark.parametrize("change", [lambda hu: hu / 1000, lambda hu: np.where(hu > 390, -2000, hu + 1024)])
+def test_normalised_or_shifted_values_are_not_hounsfield_units(change):
+    require_hounsfield(CT, "ct")
+    with pytest.raises(AlkunetError, match="ct is not in Hounsfield units"):
+        require_hounsfield(Volume(change(CT.voxels_zyx), GRID), "ct")
+
+
+@pytest.mark.parametrize(
+    "direction", [GRID.direction, (0, 0, -1, 1, 0, 0, 0, -1, 0), (0.8, -0.6, 0, 0.6, 0.8, 0, 0, 0, 1)]
+)
+def test_dicom_slices_are_ordered_by_position_and_rescaled_one_by_one(tmp_path, direction):
+    volume = Volume(CT.voxels_zyx, replace(GRID, direction=direction))
+    write_series(volume, tmp_path)
+    assert_is(open_scan(tmp_path), volume)
+
+
+def test_compressed_dicom_without_endings_is_read(tmp_path):
+    for file in write_series(CT, tmp_path, change=lambda _, tags: tags.compress(RLELossless)):
+        file.rename(tmp_path / f"IM{file.stem[-1]}")
+    assert_is(open_scan(tmp_path))
+
+
+def test_other_files_among_the_slices_are_passed_over(tmp_path):
+    write_series(CT, tmp_path / "ct")
+    write_series(CT, tmp_path / "ct", "2.25.2", change=lambda _, tags: setattr(tags, "Modality", "DX"))
+    write_series(CT, tmp_path / "scout", change=lambda _, tags: tags.ImageType.append("LOCALIZER"))
+    for name in ("LICENSE", "ct/._1.dcm", "ct/a.xml"):
+        (tmp_path / name).write_text("<other/>")
+    (tmp_path / "ct/loop").symlink_to(tmp_path)
+    assert_is(open_scan(tmp_path))
+
+
+def test_one_of_several_series_must_be_chosen(tmp_path):
+    write_series(CT, tmp_path)
+    write_series(Volume(-CT.voxels_zyx, GRID), tmp_path, "2.25.2")
+    with pytest.raises(AlkunetError, match=r"2\.25\.1 \(9 slices\), 2\.25\.2 \(9 slices\)"):
+        open_scan(tmp_path)
+    assert_is(open_scan(tmp_path, series_uid="2.25.1"))
+
+
+def test_a_copied_slice_counts_once_and_a_different_one_is_refused(tmp_path):
+    files = write_series(CT, tmp_path)
+    shutil.copy(files[4], tmp_path / "copy.dcm")
+    assert_is(open_scan(tmp_path))
+    other = pydicom.dcmread(files[4])
+    other.PixelData = pydicom.dcmread(files[5]).PixelData
+    other.save_as(tmp_path / "copy.dcm")
+    with pytest.raises(AlkunetError, match=r"doubled slices.*copy\.dcm"):
+        read_volume(tmp_path)
+
+
+def test_a_missing_slice_is_named_by_its_neighbours(tmp_path):
+    files = write_series(CT, tmp_path)
+    files[4].unlink()
+    with pytest.raises(AlkunetError, match=f"missing slices: {files[3].name} and {files[5].name} are 5 mm apart"):
+        read_volume(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("shift_mm", "cause"),
+    [(lambda k: (0, 0, 1.5 * (k > 4)), "uneven slice spacing"), (lambda k: (0, 0.44 * k, 0), "gantry tilt of 10.0°")],
+)
+def test_slices_off_a_regular_lattice_are_refused(tmp_path, shift_mm, cause):
+    def move(index, tags):
+        tags.ImagePositionPatient = np.add(tags.ImagePositionPatient, shift_mm(index)).round(3).tolist()
+
+    write_series(CT, tmp_path, change=move)
+    with pytest.raises(AlkunetError, match=cause):
+        read_volume(tmp_path)
+
+
+def test_slices_of_different_spacing_are_refused(tmp_path):
+    write_series(CT, tmp_path, change=lambda k, tags: k == 3 and setattr(tags, "PixelSpacing", [1, 1]))
+    with pytest.raises(AlkunetError, match="different size, spacing or orientation"):
+        read_volume(tmp_path)
+
+
+@pytest.mark.parametrize("kept", [0, 0.1, 0.3, 0.9])
+def test_a_cut_slice_is_named(tmp_path, kept):
+    last = write_series(CT, tmp_path)[-1]
+    os.truncate(last, int(kept * last.stat().st_size))
+    with pytest.raises(AlkunetError, match=last.name):
+        read_volume(tmp_path)
+
+
+def test_a_dicom_directory_file_is_no_damage(tmp_path):
+    write_series(CT, tmp_path)
+    index = pydicom.Dataset()
+    index.SOPClassUID, index.SOPInstanceUID = pydicom.uid.MediaStorageDirectoryStorage, "2.25.9"
+    index.save_as(tmp_path / "DICOMDIR", implicit_vr=True, enforce_file_format=True)
+    assert find_ct_series(tmp_path)[1] == []
