@@ -46,7 +46,8 @@ def _call(command, arguments, environment, log):
     os.dup2(descriptor, 1), os.dup2(descriptor, 2)
     # nnU-Net spawns its workers, and each would import it anew.
     multiprocessing.set_start_method("fork", force=True)
-    multiprocessing.get_context = lambda method=None, context=multiprocessing.get_context("fork"): context
+    forking = multiprocessing.get_context("fork")
+    multiprocessing.get_context = lambda method=None: forking
     import torch
 
     torch.set_num_threads(1)  # forked workers hang if OpenMP has started threads, and tests share the cores

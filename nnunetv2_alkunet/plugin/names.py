@@ -5,7 +5,11 @@ from dataclasses import replace
 from functools import cache
 from importlib import import_module
 
-TRAINER_MODULES = {"nnUNetTrainerALKUNet": "trainer", "nnUNetTrainerALKUNetFast": "fast"}
+TRAINER_MODULES = {
+    "nnUNetTrainerALKUNet": "trainer",
+    "nnUNetTrainerALKUNetFast": "fast",
+    "nnUNetTrainerALKUNetClick": "click",
+}
 TRAINER_NAME = re.compile(rf"(?P<base>{'|'.join(TRAINER_MODULES)})(?:_(?P<epochs>[1-9]\d*)epochs?)?")
 
 

@@ -21,6 +21,8 @@ class RecoverableTrainer(nnUNetTrainer):
 
     seconds_between_checkpoints = 60.0
     current_epoch: int
+    is_ddp: bool
+    network: Any
 
     def __init__(
         self, plans: dict, configuration: str, fold: int | str, dataset_json: dict, device: torch.device

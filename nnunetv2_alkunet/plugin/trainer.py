@@ -35,6 +35,8 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
 
     default_recipe: ClassVar[Recipe] = Recipe()
     preferred_keywords: ClassVar[dict[str, Any]] = {}  # for ALKU-Net, where the plans give none
+    _step: Any = None
+    _measure: Any = None
 
     def __init__(
         self,
@@ -221,9 +223,7 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
         self.plot_progress()
         self.release_folder()
         # Let go of the recorded steps and the resident cases before the final validation sizes its batches.
-        self.dataloader_train = self.dataloader_val = None
-        for name in ("_step", "_measure"):
-            vars(self).pop(name, None)
+        self.dataloader_train = self.dataloader_val = self._step = self._measure = None
         if self.is_ddp:
             dist.barrier()  # with --val_best, every rank now reads what the first one wrote
 

@@ -48,7 +48,7 @@ class ResidentCases:
         # Voxel 0 stands for everything outside.
         self._image = torch.cat([images[0].new_zeros(len(images[0]), 1), *images], dim=1)
         self._labels = torch.cat([labels[0].new_full((1,), OUTSIDE), *labels])
-        self.shape_zyx = np.array(shapes)
+        self.shape_zyx: np.ndarray = np.array(shapes)
         self._first_voxel = 1 + np.cumsum([0, *self.shape_zyx.prod(1)[:-1]])
 
     def __len__(self) -> int:

@@ -21,7 +21,8 @@ def _normal_cdf(x: tl.tensor) -> tl.tensor:
 @kernel
 def _forward(
     voxels: int, vectors: int, x: tl.tensor, expand: tl.tensor, expand_bias: tl.tensor, project: tl.tensor,
-    project_bias: tl.tensor, y: tl.tensor, channels: int, UNITS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    project_bias: tl.tensor, y: tl.tensor, channels: int,
+    UNITS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     _, lane, at, mask = tile_at(voxels, vectors * VECTOR, ROWS, COLUMNS)
     is_channel = lane < channels

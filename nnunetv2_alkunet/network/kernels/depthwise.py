@@ -64,7 +64,7 @@ def _tap_gradients(
     bias = tl.zeros((ROWS, COLUMNS), tl.float32)
     totals = ()
     for _ in tl.static_range(SIDE):
-        totals = totals + (bias,)
+        totals += (bias,)  # type: ignore[assignment]
     for start in range(first, end, ROWS):
         row = start + tl.arange(0, ROWS)[:, None]
         at_y, at_z = row % height, row // height % depth
@@ -76,7 +76,8 @@ def _tap_gradients(
         for ky in tl.static_range(SIDE):
             along = (ky - SIDE // 2) * step
             inside = in_z & (at_y + along >= 0) & (at_y + along < height) & in_x
-            updated = updated + (totals[ky] + g * read(x + at + ((dz * height + along) * columns + shift), inside),)
+            value = read(x + at + ((dz * height + along) * columns + shift), inside)
+            updated += (totals[ky] + g * value,)  # type: ignore[assignment]
         totals = updated
     own = sums + tl.program_id(2).to(tl.int64) * (SIDE * SIDE * SIDE + 1) * columns + column
     for ky in tl.static_range(SIDE):
