@@ -68,7 +68,12 @@ class Destination:
         except Timeout:
             raise AlkunetError(f"Another conversion is writing {self.folder}. Wait for it, or stop it.") from None
         with lock:
-            yield
+            try:
+                yield
+            except AlkunetError:
+                if not any(self.unfinished.iterdir()):
+                    shutil.rmtree(self._workshop, ignore_errors=True)
+                raise
             if self.overwrite and self.folder.exists():
                 replaced = self._workshop / "replaced"
                 shutil.rmtree(replaced, ignore_errors=True)

@@ -48,9 +48,10 @@ def convert_pairs(
     settings.require_defaults("min_readers", "consensus", because="each scan has one mask")
     destination = Destination.choose(dataset_id, name, raw, overwrite, [images, masks, patients, settings.lung_masks])
     scans, masks_of_scan, problems = _pair_by_name(Path(images), Path(masks))
-    own_table = Path(images).absolute().with_name("cases.csv")
-    if not patients and Path(images).absolute().name == "imagesTr" and own_table.is_file():
-        patients = own_table
+    patients = patients or _in_dataset_of(Path(images), "cases.csv")
+    description = _in_dataset_of(Path(masks), "dataset.json")
+    if not labels and description and '"ignore"' in description.read_text(encoding="utf-8", errors="replace"):
+        raise AlkunetError(f"{description} declares an ignore label, which is no nodule. Give the nodules' --label.")
     patient_of_scan = _read_patients(Path(patients), scans) if patients else {}
     sources = [
         _Pair(scan, scans[scan], masks_of_scan.get(scan, []), Path(masks), patient_of_scan.get(scan), tuple(labels))
@@ -61,6 +62,12 @@ def convert_pairs(
         notes.append("Each scan file counts as its own patient. If anyone has several scans, give --patients.")
     origin = Origin("pairs", has_readers=False)
     return build_dataset(sources, origin, settings, destination, workers, problems=problems, notes=notes)
+
+
+def _in_dataset_of(folder: Path, name: str) -> Path | None:
+    """The file of that name in the nnU-Net dataset that `folder` is part of, if there is one."""
+    file = folder.absolute().parent / name
+    return file if folder.absolute().name in ("imagesTr", "labelsTr") and file.is_file() else None
 
 
 def _pair_by_name(images: Path, masks: Path) -> tuple[dict[str, list[Path]], dict[str, list[Path]], list[str]]:

@@ -98,6 +98,12 @@ def test_a_dataset_is_not_replaced_by_one_made_from_it(luna):
         convert_pairs(folder / "imagesTr", folder / "labelsTr", 1, name="LUNA16", overwrite=True)
 
 
+def test_a_conversion_that_gives_no_case_leaves_nothing(luna, raw):
+    with pytest.raises(AlkunetError, match="No scan gave a case"):
+        convert_luna16(luna, luna / "subset0", 1)
+    assert list(raw.iterdir()) == []
+
+
 def test_two_conversions_cannot_write_one_dataset(luna):
     with Destination.choose(1, "LUNA16", None, False, []).building(), pytest.raises(AlkunetError, match="Another"):
         convert(luna)

@@ -8,6 +8,7 @@ import SimpleITK as sitk
 from dataset_conversion import ConversionSettings, convert_pairs
 from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.imaging import Grid, Volume, write_volume
+from tests.conversion import helpers
 from tests.conversion.helpers import image_of, label_of, rows_of
 from tests.imaging.dicom_files import write_series
 
@@ -103,6 +104,13 @@ def test_a_converted_dataset_keeps_its_patients_when_it_is_cropped_again(folder)
     first = convert(folder).folder
     again = convert_pairs(first / "imagesTr", first / "labelsTr", 2, ConversionSettings(size=12))
     assert (sizes(again), again.patients) == ({"a_01_01": 60, "a_02_01": 8}, 1)
+
+
+def test_a_datasets_ignore_label_is_not_taken_for_a_nodule(luna):
+    whole = helpers.convert(luna, whole_scans=True).folder
+    with pytest.raises(AlkunetError, match="declares an ignore label"):
+        convert_pairs(whole / "imagesTr", whole / "labelsTr", 2)
+    assert len(convert_pairs(whole / "imagesTr", whole / "labelsTr", 2, SMALL, labels=[1]).cases) == 6
 
 
 def test_any_file_names_give_distinct_plain_cases_and_stay_text(folder):
