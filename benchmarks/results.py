@@ -59,7 +59,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*", help="the models to show, in this order (default: all)")
     parser.add_argument("--cases", type=Path, required=True, help="a table with the columns case and patient")
     parser.add_argument("--results", type=Path, default=Path(__file__).with_name("results"))
-    parser.add_argument("--against", help="compare each model with this one only (default: every pair)")
+    parser.add_argument("--against", help="compare each model with this one only (default: every pair of up to five)")
     arguments = parser.parse_args()
     try:
         scores = read_results(arguments.results, arguments.cases, arguments.models)

@@ -24,7 +24,7 @@ def whole_numbers(text: str | None, option: str) -> list[int] | None:
     parts = text.replace(",", " ").split()
     if not parts or not all(part.isdecimal() for part in parts):
         raise AlkunetError(f"{option} is '{text}'. Give whole numbers with commas between them, as in 0,1.")
-    return list(dict.fromkeys(map(int, parts)))
+    return list(map(int, parts))
 
 
 def register(app: typer.Typer) -> None:

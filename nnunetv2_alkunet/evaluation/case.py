@@ -8,7 +8,7 @@ import numpy as np
 from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.evaluation.boxes import Box, occupied_boxes
 from nnunetv2_alkunet.evaluation.labels import Labels, Region, select
-from nnunetv2_alkunet.evaluation.masks import Volume, check_same_grid
+from nnunetv2_alkunet.evaluation.masks import Mask, check_same_grid
 from nnunetv2_alkunet.evaluation.overlap import overlap_scores, volume_scores
 
 Scores = dict[str, float]
@@ -39,7 +39,7 @@ class _Piece:
     ignored: np.ndarray | None
 
 
-def score_case(reference: Volume, prediction: Volume, scoring: Scoring) -> dict[Region, Scores]:
+def score_case(reference: Mask, prediction: Mask, scoring: Scoring) -> dict[Region, Scores]:
     """The scores of each label or region. Voxels that the reference marks as ignored count for nothing."""
     check_same_grid(reference, prediction, by_index=scoring.by_index)
     labels = scoring.labels
@@ -49,7 +49,7 @@ def score_case(reference: Volume, prediction: Volume, scoring: Scoring) -> dict[
         true, predicted = reference.voxels_zyx[box], prediction.voxels_zyx[box]
         ignored = None if labels.ignore is None else true == labels.ignore
         for volume, voxels in ((reference, true), (prediction, predicted)):
-            _check_values(volume, voxels if ignored is None else voxels[~ignored], labels)
+            check_values(volume, voxels if ignored is None else voxels[~ignored], labels)
         scored_voxels -= 0 if ignored is None else int(np.count_nonzero(ignored))
         for region, found in pieces.items():
             mask = select(predicted, region)
@@ -63,7 +63,8 @@ def score_case(reference: Volume, prediction: Volume, scoring: Scoring) -> dict[
     return scores
 
 
-def _check_values(volume: Volume, voxels: np.ndarray, labels: Labels) -> None:
+def check_values(volume: Mask, voxels: np.ndarray, labels: Labels) -> None:
+    """Raise if `voxels`, a part of `volume`, hold anything but labels."""
     if voxels.dtype.kind == "u" and voxels.max(initial=0) < len(labels.values) == labels.values[-1] + 1:
         return
     unknown = np.unique(voxels[~np.isin(voxels, labels.values)])
@@ -82,7 +83,7 @@ def _overlap(pieces: list[_Piece], scored_voxels: int) -> Scores:
     return overlap_scores(tp, fp, fn, scored_voxels - tp - fp - fn)
 
 
-def _shape_scores(pieces: list[_Piece], grid: Volume, tolerance_mm: float) -> Scores:
+def _shape_scores(pieces: list[_Piece], grid: Mask, tolerance_mm: float) -> Scores:
     # Importing SciPy takes as long as the overlap of several hundred cases.
     from nnunetv2_alkunet.evaluation.nodules import COUNTS, count_nodules
     from nnunetv2_alkunet.evaluation.surface import surface_indices, surface_scores

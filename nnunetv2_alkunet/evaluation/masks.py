@@ -22,8 +22,8 @@ _NIFTI_UNITS_MM = {"meter": 1000.0, "micron": 0.001}
 
 
 @dataclass(frozen=True)
-class Volume:
-    """A mask or an image as stored. A 2-D file is one slice.
+class Mask:
+    """A file's voxels as stored, unchecked and unconverted. A 2-D file is one slice.
 
     `placements` are 4×4 matrices from an (x, y, z) index to LPS millimetres. A picture has none, and a NIfTI file may
     have two, of which some programs believe the one and some the other.
@@ -53,7 +53,7 @@ def find_masks(folder: Path, ending: str | None = None) -> dict[str, Path]:
     return {}
 
 
-def read_volume(file: Path) -> Volume:
+def read_mask(file: Path) -> Mask:
     name = file.name.lower()
     read = _read_nifti if name.endswith((".nii", ".nii.gz")) else _read_itk
     try:
@@ -63,7 +63,7 @@ def read_volume(file: Path) -> Volume:
         raise AlkunetError(f"{file} cannot be read ({cause}). Write it again.") from error
 
 
-def check_same_grid(reference: Volume, other: Volume, *, by_index: bool = False) -> None:
+def check_same_grid(reference: Mask, other: Mask, *, by_index: bool = False) -> None:
     """Raise unless each voxel of `other` lies on the reference's. With `by_index`, only the sizes must agree."""
     size_xyz = reference.voxels_zyx.shape[::-1]
     if other.voxels_zyx.shape[::-1] != size_xyz:
@@ -124,7 +124,7 @@ def _nifti_layout(block: bytes) -> _NiftiLayout:
     )
 
 
-def _read_nifti(file: Path) -> Volume:
+def _read_nifti(file: Path) -> Mask:
     """Inflating the file in one call and parsing only its header is three times as fast as any image loader."""
     content = gzip.decompress(file.read_bytes()) if file.suffix.lower() == ".gz" else file.read_bytes()
     second = nibabel.Nifti2Header.sizeof_hdr
@@ -132,10 +132,10 @@ def _read_nifti(file: Path) -> Volume:
     layout = _nifti_layout(content[: second if is_second else nibabel.Nifti1Header.sizeof_hdr])
     voxels = np.ndarray(layout.shape[::-1], layout.dtype, content, layout.offset)
     voxels = nibabel.volumeutils.apply_read_scaling(voxels, layout.slope, layout.intercept)
-    return _as_volume(file, voxels, layout.spacing_xyz_mm[::-1], layout.placements)
+    return _as_mask(file, voxels, layout.spacing_xyz_mm[::-1], layout.placements)
 
 
-def _read_itk(file: Path) -> Volume:
+def _read_itk(file: Path) -> Mask:
     import SimpleITK as sitk
 
     image = sitk.ReadImage(str(file))
@@ -146,10 +146,10 @@ def _read_itk(file: Path) -> Volume:
     placement = np.eye(4)
     placement[:axes, :axes] = (np.reshape(image.GetDirection(), (rank, rank)) * image.GetSpacing())[:axes, :axes]
     placement[:axes, 3] = image.GetOrigin()[:axes]
-    return _as_volume(file, sitk.GetArrayFromImage(image), image.GetSpacing()[:axes][::-1], (placement,))
+    return _as_mask(file, sitk.GetArrayFromImage(image), image.GetSpacing()[:axes][::-1], (placement,))
 
 
-def _read_picture(file: Path) -> Volume:
+def _read_picture(file: Path) -> Mask:
     """Pictures have pixels of 1 mm, unless a TIFF stack has nnU-Net's `<case>.json` beside it."""
     import imageio.v3
     import tifffile
@@ -160,10 +160,10 @@ def _read_picture(file: Path) -> Volume:
         raise ValueError("it is a colour picture")
     sidecar = file.with_suffix(".json")
     spacing = json.loads(sidecar.read_bytes())["spacing"] if is_tiff and sidecar.exists() else [1.0] * voxels.ndim
-    return _as_volume(file, voxels, tuple(spacing), ())
+    return _as_mask(file, voxels, tuple(spacing), ())
 
 
-def _as_volume(file: Path, voxels: np.ndarray, spacing_mm: tuple[float, ...], placements: tuple) -> Volume:
+def _as_mask(file: Path, voxels: np.ndarray, spacing_mm: tuple[float, ...], placements: tuple) -> Mask:
     if voxels.ndim < 2 or any(size > 1 for size in voxels.shape[:-3]):
         raise ValueError(f"it has the size {voxels.shape[::-1]}, and a mask has two or three axes")
-    return Volume(file, voxels.reshape((1, *voxels.shape)[-3:]), (1.0, *spacing_mm)[-3:], placements)
+    return Mask(file, voxels.reshape((1, *voxels.shape)[-3:]), (1.0, *spacing_mm)[-3:], placements)

@@ -41,8 +41,8 @@ VOLUME = (
     Metric("volume_abs_error_percent", "Absolute volume error", "%", higher_is_better=False),
 )
 NODULES = (
-    Metric("nodules_found", "Nodules found", "a case"),
-    Metric("nodules_missed", "Nodules missed", "a case", higher_is_better=False),
-    Metric("nodules_false", "False nodules", "a case", higher_is_better=False),
+    Metric("nodules_found", "Nodules found", "per case"),
+    Metric("nodules_missed", "Nodules missed", "per case", higher_is_better=False),
+    Metric("nodules_false", "False nodules", "per case", higher_is_better=False),
 )
 ALL = (*OVERLAP, IOU, *SURFACE, *VOLUME, *NODULES, *TWO_CLASS)

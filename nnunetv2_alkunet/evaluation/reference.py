@@ -14,7 +14,7 @@ from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.evaluation.batch import map_cases, name_some
 from nnunetv2_alkunet.evaluation.boxes import occupied_boxes
 from nnunetv2_alkunet.evaluation.labels import Labels
-from nnunetv2_alkunet.evaluation.masks import find_masks, read_volume
+from nnunetv2_alkunet.evaluation.masks import find_masks, read_mask
 
 MAX_UNDECLARED_LABELS = 255
 
@@ -63,16 +63,20 @@ class Reference:
         return Labels.from_values(set().union(*map_cases(self._values, self.files).values()))
 
     def _values(self, case: str) -> set[int]:
-        voxels = read_volume(self.files[case]).voxels_zyx
+        voxels = read_mask(self.files[case]).voxels_zyx
         values = {value for box in occupied_boxes(voxels) for value in np.unique(voxels[box]).tolist()}
         if len(values) > MAX_UNDECLARED_LABELS or not all(value >= 0 and value % 1 == 0 for value in values):
             raise AlkunetError(f"{self.files[case]} looks like an image. A mask holds a few whole numbers from 0 up.")
         return set(map(int, values))
 
+    def masks_in(self, folder: Path) -> dict[str, Path]:
+        """The files of another folder that have the references' ending, or else any volume format's."""
+        case, file = next(iter(self.files.items()))
+        return find_masks(folder, file.name[len(case) :])
+
     def predictions_in(self, folder: Path, cases: Iterable[str] | None = None) -> dict[str, Path]:
         """The prediction of each of `cases`. Without `cases`, references and predictions must match one to one."""
-        case, file = next(iter(self.files.items()))
-        found = find_masks(folder, file.name[len(case) :])
+        found = self.masks_in(folder)
         expected = set(self.files if cases is None else cases)
         if unknown := (set(found) if cases is None else expected) - set(self.files):
             raise AlkunetError(

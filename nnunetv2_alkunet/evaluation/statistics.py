@@ -21,7 +21,8 @@ CONFIDENCE = 0.95
 MIN_PATIENTS = 8
 """With fewer, the resamples are too alike to show the spread, and no interval is given."""
 _RESAMPLES_IN_TAIL = 50
-_MIN_RESAMPLES, _RESAMPLES_AT_ONCE = 2000, 2000
+_RESAMPLES_AT_ONCE, _MOST_BATCHES = 2000, 20
+_MOST_MODELS_IN_ALL_PAIRS = 5
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def mean_interval(values: Any, patients: Any, confidence: float = CONFIDENCE, se
     if np.ptp(values) and standard_error:
         moments = np.stack([sums, sizes, sums**2, sums * sizes, sizes**2], axis=1)
         random = np.random.default_rng(seed)
-        batches = ceil(max(_MIN_RESAMPLES, _RESAMPLES_IN_TAIL / (1 - confidence)) / _RESAMPLES_AT_ONCE)
+        batches = min(_MOST_BATCHES, ceil(_RESAMPLES_IN_TAIL / (1 - confidence) / _RESAMPLES_AT_ONCE))
         errors = np.concatenate([_studentised_errors(moments, random) for _ in range(batches)])
         half_width = float(np.quantile(errors, confidence, method="higher")) * standard_error
     return Interval(mean, mean - half_width, mean + half_width, len(values), len(names))
@@ -72,7 +73,9 @@ def _studentised_errors(moments: np.ndarray, random: np.random.Generator) -> np.
 
 
 def model_pairs(models: Sequence[str], against: str | None = None) -> list[tuple[str, str]]:
-    """Each model with each earlier one, or only with `against`."""
+    """Each model with `against`. By default every pair of a few models, and of many each with the first."""
+    if against is None and len(models) > _MOST_MODELS_IN_ALL_PAIRS:
+        against = models[0]
     if against is None:
         return [(later, earlier) for earlier, later in combinations(models, 2)]
     if against not in models:

@@ -11,7 +11,7 @@ from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.evaluation.batch import map_cases
 from nnunetv2_alkunet.evaluation.case import Scores, Scoring, score_case
 from nnunetv2_alkunet.evaluation.labels import Region
-from nnunetv2_alkunet.evaluation.masks import read_volume
+from nnunetv2_alkunet.evaluation.masks import read_mask
 from nnunetv2_alkunet.evaluation.reference import Reference
 from nnunetv2_alkunet.evaluation.score_table import score_rows, score_table_beside, write_scores
 from nnunetv2_alkunet.files import write_json
@@ -56,7 +56,7 @@ def evaluate(
     predictions = reference.predictions_in(Path(prediction_dir), cases)
     scoring = Scoring(reference.labels, overlap_only, tolerance_mm, by_index)
     scores = map_cases(
-        lambda case: score_case(read_volume(reference.files[case]), read_volume(predictions[case]), scoring),
+        lambda case: score_case(read_mask(reference.files[case]), read_mask(predictions[case]), scoring),
         predictions,
     )
     summary = {

@@ -9,14 +9,14 @@ from scipy import ndimage
 from nnunetv2_alkunet.evaluation.boxes import occupied_boxes
 from nnunetv2_alkunet.evaluation.case import Scoring, score_case
 from nnunetv2_alkunet.evaluation.labels import Labels
-from nnunetv2_alkunet.evaluation.masks import Volume
+from nnunetv2_alkunet.evaluation.masks import Mask
 from tests.evaluation.masks import ball
 
 SEEDS = st.integers(0, 2**32)
 
 
 def score(reference, prediction, spacing=(1, 1, 1), ignore=None, tolerance_mm=1.0):
-    volumes = (Volume(Path("case"), voxels, spacing) for voxels in (reference, prediction))
+    volumes = (Mask(Path("case"), voxels, spacing) for voxels in (reference, prediction))
     return score_case(*volumes, Scoring(Labels.from_values([1], ignore), tolerance_mm=tolerance_mm))[1]
 
 

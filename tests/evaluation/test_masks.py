@@ -7,7 +7,7 @@ import tifffile
 
 from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.evaluation import evaluate
-from nnunetv2_alkunet.evaluation.masks import check_same_grid, find_masks, read_volume
+from nnunetv2_alkunet.evaluation.masks import check_same_grid, find_masks, read_mask
 from tests.evaluation.masks import ball, write_json, write_mask
 
 VOXELS = ball(3, (4, 6, 9), (10, 12, 14))
@@ -17,8 +17,8 @@ GRID = {"spacing_xyz": (0.7, 0.8, 2.5), "origin_xyz": (-170.3, 33.1, -900.7), "d
 @pytest.mark.parametrize("ending", [".nii.gz", ".nii", ".nrrd", ".mha", ".mhd"])
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float32])
 def test_formats_agree_on_voxels_and_grid(tmp_path, ending, dtype):
-    reference = read_volume(write_mask(tmp_path / "reference.nrrd", VOXELS, **GRID))
-    volume = read_volume(write_mask(tmp_path / f"mask{ending}", VOXELS.astype(dtype), **GRID))
+    reference = read_mask(write_mask(tmp_path / "reference.nrrd", VOXELS, **GRID))
+    volume = read_mask(write_mask(tmp_path / f"mask{ending}", VOXELS.astype(dtype), **GRID))
     np.testing.assert_array_equal(volume.voxels_zyx, VOXELS)
     assert volume.spacing_zyx_mm == pytest.approx((2.5, 0.8, 0.7))
     check_same_grid(reference, volume)
@@ -33,7 +33,7 @@ def test_nifti_with_scaling_extension_metres_and_a_fourth_axis(tmp_path, kind, b
     image.header.set_xyzt_units("meter")
     image.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", b"drawn by hand"))
     nibabel.save(image, tmp_path / "mask.nii.gz")
-    volume = read_volume(tmp_path / "mask.nii.gz")
+    volume = read_mask(tmp_path / "mask.nii.gz")
     np.testing.assert_array_equal(volume.voxels_zyx, VOXELS)
     assert volume.spacing_zyx_mm == pytest.approx((3, 2, 1))
 
@@ -44,7 +44,7 @@ def test_a_mask_saved_again_by_itk_is_on_the_same_grid_when_sform_and_qform_diff
     image.set_qform(np.eye(4), "scanner")
     nibabel.save(image, tmp_path / "a.nii")
     sitk.WriteImage(sitk.ReadImage(tmp_path / "a.nii"), tmp_path / "b.nii")
-    first, second = read_volume(tmp_path / "a.nii"), read_volume(tmp_path / "b.nii")
+    first, second = read_mask(tmp_path / "a.nii"), read_mask(tmp_path / "b.nii")
     assert not np.allclose(*first.placements)
     check_same_grid(first, second)
 
@@ -68,7 +68,7 @@ def test_another_grid_is_refused_unless_compared_by_index(tmp_path, change, caus
 @pytest.mark.parametrize("ending", [".png", ".bmp", ".tif"])
 def test_a_picture_is_one_slice(tmp_path, ending):
     imageio.v3.imwrite(tmp_path / f"case{ending}", VOXELS[4])
-    np.testing.assert_array_equal(read_volume(find_masks(tmp_path)["case"]).voxels_zyx, VOXELS[4:5])
+    np.testing.assert_array_equal(read_mask(find_masks(tmp_path)["case"]).voxels_zyx, VOXELS[4:5])
 
 
 def test_a_tiff_stack_takes_its_spacing_from_the_json_beside_it(tmp_path):
@@ -91,4 +91,4 @@ def test_only_masks_are_listed(tmp_path):
 def test_a_broken_file_is_named(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(AlkunetError, match=f"{name} cannot be read"):
-        read_volume(tmp_path / name)
+        read_mask(tmp_path / name)

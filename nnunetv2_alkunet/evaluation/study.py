@@ -1,0 +1,83 @@
+"""Several models scored on the same cases, reading each file once."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import nan
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from nnunetv2_alkunet.evaluation.batch import map_cases, name_some
+from nnunetv2_alkunet.evaluation.case import Scoring, score_case
+from nnunetv2_alkunet.evaluation.masks import read_mask
+from nnunetv2_alkunet.evaluation.models import Model, open_models
+from nnunetv2_alkunet.evaluation.patients import leaked_cases, patients_of
+from nnunetv2_alkunet.evaluation.readers import find_readers, score_against_readers
+from nnunetv2_alkunet.evaluation.reference import Reference
+from nnunetv2_alkunet.evaluation.score_table import score_rows
+from nnunetv2_alkunet.evaluation.splits import read_splits
+from nnunetv2_alkunet.evaluation.subgroups import THICKNESS, read_characteristics
+
+
+@dataclass(frozen=True)
+class Study:
+    """`scores` and `reader_scores` are tables as `statistics` takes them. `cautions` say what limits them."""
+
+    reference: Reference
+    scoring: Scoring
+    models: Sequence[Model]
+    scores: pd.DataFrame
+    reader_scores: pd.DataFrame
+    characteristics: pd.DataFrame
+    cautions: Sequence[str]
+
+
+def score_models(
+    reference: Reference,
+    folders: Mapping[str, Path],
+    scoring: Scoring,
+    *,
+    folds: Sequence[int] | None,
+    splits_file: Path | None,
+    cases_csv: Path | None,
+) -> Study:
+    models, fold_of_case = open_models(reference, folders, folds, splits_file)
+    cases = [case for case in reference.files if case in models[0].predictions]
+    patients = patients_of(cases, cases_csv) if cases_csv else {case: case for case in cases}
+    characteristics = read_characteristics(cases_csv) if cases_csv else pd.DataFrame()
+    readers = find_readers(reference)
+
+    def score(case: str) -> tuple[list[dict[str, Any]], list[dict[str, Any]], float]:
+        truth = read_mask(reference.files[case])
+        predictions = {model.name: read_mask(model.predictions[case]) for model in models}
+        about = {"case": case, "patient": patients[case], "fold": fold_of_case.get(case, nan)}
+        rows = [
+            {"model": name} | about | row
+            for name, prediction in predictions.items()
+            for row in score_rows({case: score_case(truth, prediction, scoring)})
+        ]
+        outlines = [read_mask(file) for file in readers.get(case, ())]
+        agreement = score_against_readers(truth, outlines, predictions, scoring) if outlines else []
+        return rows, [about | row for row in agreement], truth.spacing_zyx_mm[0]
+
+    rows, reader_rows, slice_mm = zip(*map_cases(score, cases).values(), strict=True)
+    # Masks that all have one spacing were resampled, and tell nothing of their scans.
+    if THICKNESS not in characteristics and len(set(slice_mm)) > 1:
+        characteristics = characteristics.reindex(cases).assign(**{THICKNESS: slice_mm})
+
+    cautions = []
+    if len(cases) < len(reference.files):
+        cautions.append(f"The scored folds hold {len(cases)} of the {len(reference.files)} reference cases.")
+    if not cases_csv:
+        cautions.append(
+            "There is no cases.csv, so each case counts as its own patient. If patients have several cases, the "
+            "intervals are too narrow: name a table of case and patient with --cases."
+        )
+    if fold_of_case and splits_file and (leaked := set(cases) & set(leaked_cases(read_splits(splits_file), patients))):
+        cautions.append(
+            f"The split leaks: {len(leaked)} scored cases have their patient among their fold's training cases "
+            f"({name_some(leaked)}). The scores are likely to be too high."
+        )
+    scores, reader_scores = (pd.DataFrame(row for case in table for row in case) for table in (rows, reader_rows))
+    return Study(reference, scoring, models, scores, reader_scores, characteristics, cautions)
