@@ -5,7 +5,10 @@ returns logits for an image of any size. The defaults are the published sizes, a
 """
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import Any
+
+from nnunetv2_alkunet.errors import AlkunetError
 
 _CLASSES = {
     "unet3d": "unet3d.UNet3D",
@@ -18,6 +21,11 @@ _CLASSES = {
 NAMES = tuple(_CLASSES)
 NEED_MONAI = ("unetr", "swinunetr")
 _SIZED_BY_PATCH = ("unetr", "nnformer")
+
+
+def check_monai() -> None:
+    if not (find_spec("monai") and find_spec("einops")):
+        raise AlkunetError('UNETR and SwinUNETR come from MONAI. Install it with: pip install "monai>=1.5" einops')
 
 
 def architectures(patch_size: Sequence[int]) -> dict[str, dict[str, Any]]:

@@ -1,7 +1,6 @@
 """UNETR and SwinUNETR (Hatamizadeh et al., 2022), from MONAI."""
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 from math import ceil
 from types import ModuleType
 
@@ -9,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from nnunetv2_alkunet.baselines import check_monai
 from nnunetv2_alkunet.baselines.base import Baseline, Head
-from nnunetv2_alkunet.errors import AlkunetError
 
 
 class UNETR(Baseline):
@@ -52,10 +51,16 @@ class SwinUNETR(Baseline):
     stride = 32
 
     def __init__(
-        self, input_channels: int = 1, num_classes: int = 2, *, width: int = 48, deep_supervision: bool = False
+        self,
+        input_channels: int = 1,
+        num_classes: int = 2,
+        *,
+        width: int = 48,
+        window: int = 7,
+        deep_supervision: bool = False,
     ) -> None:
         super().__init__(width, deep_supervision, width_step=12)
-        self.network = _monai_networks().SwinUNETR(input_channels, num_classes, feature_size=width)
+        self.network = _monai_networks().SwinUNETR(input_channels, num_classes, feature_size=width, window_size=window)
         self.network.out = Head(self.network.out)
 
     def logits(self, image: Tensor) -> Tensor:
@@ -78,8 +83,7 @@ class _Tokens(nn.Module):
 
 
 def _monai_networks() -> ModuleType:
-    if not (find_spec("monai") and find_spec("einops")):
-        raise AlkunetError('UNETR and SwinUNETR come from MONAI. Install it with: pip install "monai>=1.5" einops')
+    check_monai()
     from monai.networks import nets
 
     return nets

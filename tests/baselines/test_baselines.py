@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
 
-from nnunetv2_alkunet.baselines import NAMES, architectures, transformers
+from nnunetv2_alkunet.baselines import NAMES, architectures
 from nnunetv2_alkunet.baselines.windows import WindowAttention
 from nnunetv2_alkunet.errors import AlkunetError
 
-NARROW = {"unet3d": 4, "unetr": 4, "swinunetr": 12, "uxnet": 4, "stunet": 4, "nnformer": 24}
+NARROW = {name: {"width": 4} for name in NAMES} | {"swinunetr": {"width": 12, "window": 2}, "nnformer": {"width": 48}}
 
 
 def build(name, patch_size=(32, 32, 32), channels=1, classes=2, deep_supervision=False, **options):
@@ -40,7 +40,7 @@ def test_parameter_counts_are_the_published_ones(name, millions, digits):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_any_size_and_every_parameter_gets_a_gradient(name):
-    network = build(name, (18, 40, 28), channels=2, classes=3, width=NARROW[name])
+    network = build(name, (18, 40, 28), channels=2, classes=3, **NARROW[name])
     logits = network(torch.randn(1, 2, 18, 40, 28))
     assert logits.shape == (1, 3, 18, 40, 28)
     logits.square().mean().backward()
@@ -51,7 +51,7 @@ def test_any_size_and_every_parameter_gets_a_gradient(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_only_the_head_depends_on_the_classes(name):
-    two, five = (build(name, classes=classes, width=NARROW[name]).state_dict() for classes in (2, 5))
+    two, five = (build(name, classes=classes, **NARROW[name]).state_dict() for classes in (2, 5))
     assert {key for key in two if two[key].shape != five[key].shape} == {key for key in two if ".seg_layers." in key}
 
 
@@ -77,7 +77,7 @@ def test_unsupported_settings_name_their_fix(monkeypatch):
         build("stunet", deep_supervision=True)
     with pytest.raises(AlkunetError, match="multiple of 12"):
         build("swinunetr", width=16)
-    monkeypatch.setattr(transformers, "find_spec", lambda name: None)
+    monkeypatch.setattr("nnunetv2_alkunet.baselines.find_spec", lambda name: None)
     with pytest.raises(AlkunetError, match="pip install"):
         build("unetr")
 
