@@ -1,0 +1,67 @@
+"""Running jobs on this machine, one to a GPU."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from queue import SimpleQueue
+from threading import Event
+
+from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.experiment.jobs import Job
+from nnunetv2_alkunet.experiment.process import Say, run_job
+
+
+@dataclass(frozen=True)
+class Local:
+    """`gpus` are indices among the visible GPUs, by default all. One that is named twice takes two jobs at a time."""
+
+    gpus: Sequence[int] | None = None
+    device: str = "cuda"
+
+    def check(self) -> None:
+        self._slots()
+
+    def run(self, batch: Sequence[Job], logs: Path, say: Say) -> dict[Job, str]:
+        slots = self._slots()
+        free: SimpleQueue[str | None] = SimpleQueue()
+        for slot in slots:
+            free.put(slot)
+        stop = Event()
+
+        def run_one(job: Job) -> str | None:
+            gpu = free.get()
+            try:
+                on_gpu = {"CUDA_VISIBLE_DEVICES": gpu} if gpu is not None and job.needs_device else {}
+                say(f"started   {job.title}" + (f" on GPU {gpu}" if on_gpu else ""))
+                cause = run_job(job, logs, on_gpu, stop)
+                say(f"failed    {job.title}: {cause}" if cause else f"finished  {job.title}")
+                return cause
+            finally:
+                free.put(gpu)
+
+        pool = ThreadPoolExecutor(len(slots))
+        try:
+            return {job: cause for job, cause in zip(batch, pool.map(run_one, batch), strict=True) if cause}
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            stop.set()
+            pool.shutdown()
+
+    def _slots(self) -> list[str | None]:
+        """For each job that may run at once, its `CUDA_VISIBLE_DEVICES`."""
+        if self.device != "cuda":
+            if self.gpus is not None:
+                raise AlkunetError(f"--gpus has no meaning with --device {self.device}. Drop one of them.")
+            return [None]
+        import torch
+
+        count = torch.cuda.device_count()
+        if not count:
+            raise AlkunetError("There is no GPU here. Pass --slurm, or --device cpu with narrow models and few epochs.")
+        chosen = self.gpus or range(count)
+        if beyond := [index for index in chosen if index not in range(count)]:
+            raise AlkunetError(f"There is no GPU {beyond[0]}. --gpus takes indices from 0 to {count - 1}, not a count.")
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        return [visible.split(",")[index].strip() if visible else str(index) for index in chosen]

@@ -1,0 +1,84 @@
+"""All the jobs of a benchmark, in the order in which they can run."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.evaluation.batch import name_some
+from nnunetv2_alkunet.evaluation.reference import read_json
+from nnunetv2_alkunet.evaluation.splits import SPLITS_NAME, read_splits, validation_cases
+from nnunetv2_alkunet.experiment.catalogue import Ensemble, Entry
+from nnunetv2_alkunet.experiment.dataset import Dataset
+from nnunetv2_alkunet.experiment.jobs import FINISHED, Ensembling, Job, Preparation, Training
+from nnunetv2_alkunet.folds import FOLD_COUNT
+
+
+@dataclass(frozen=True)
+class Schedule:
+    dataset: Dataset
+    folds: Sequence[int]
+    preparations: Sequence[Preparation]
+    trainings: Sequence[Training]
+    ensemblings: Sequence[Ensembling]
+
+    def describe(self) -> list[str]:
+        """A line for each job with what it will do, and below it the command."""
+        jobs: list[Job] = [*self.preparations, *self.trainings, *self.ensemblings]
+        lines = []
+        for job in jobs:
+            action = job.action()
+            lines.append(f"{action:<11}{job.title}")
+            lines += [] if action == FINISHED else [f"{'':<13}{shlex.join(job.command())}"]
+        return lines
+
+
+def schedule(
+    dataset: Dataset,
+    entries: Sequence[Entry],
+    ensembles: Sequence[Ensemble],
+    folds: Sequence[int] | None,
+    device: str,
+    output_dir: Path,
+) -> Schedule:
+    """Folds are the outer loop, so that a benchmark that is cut short has whole folds to compare."""
+    splits_file = next(filter(Path.exists, (dataset.splits_file, dataset.raw / SPLITS_NAME)), None)
+    count = len(read_splits(splits_file)) if splits_file else FOLD_COUNT
+    folds = sorted(set(range(count) if folds is None else folds))
+    if not folds or not set(folds) <= set(range(count)):
+        raise AlkunetError(f"{splits_file or dataset.name} has the folds 0 to {count - 1}. Name some of those.")
+
+    preparations: dict[object, Preparation] = {}
+    for entry in entries:
+        job = Preparation(dataset, entry)
+        data = dataset.data_folder(entry) if dataset.plans_file(entry).exists() else (entry.plans, job.configuration)
+        preparations.setdefault(data, job)
+    members = {member for ensemble in ensembles for member in ensemble.members}
+    trainings = {
+        (entry, fold): Training(dataset, entry, fold, device, entry in members) for fold in folds for entry in entries
+    }
+    for training in trainings.values():
+        _check_same_split(training, splits_file)
+    ensemblings = [
+        Ensembling(ensemble, tuple(trainings[member, fold] for member in ensemble.members), output_dir)
+        for fold in folds
+        for ensemble in ensembles
+    ]
+    return Schedule(dataset, folds, list(preparations.values()), list(trainings.values()), ensemblings)
+
+
+def _check_same_split(training: Training, splits_file: Path | None) -> None:
+    """A fold that was trained under another split has seen cases that it would now be scored on."""
+    if not (splits_file and training.summary_file.exists()):
+        return
+    ending = read_json(training.folder.parent / "dataset.json")["file_ending"]
+    scored = {
+        Path(case["prediction_file"]).name.removesuffix(ending)
+        for case in read_json(training.summary_file)["metric_per_case"]
+    }
+    if differing := scored ^ set(validation_cases(splits_file, [training.fold])):
+        raise AlkunetError(
+            f"{training.folder} was trained on another split than {splits_file}: they differ in "
+            f"{name_some(differing)}. Restore that split, or move the folder away to have it trained again."
+        )

@@ -1,0 +1,84 @@
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from threading import Event
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.experiment import Slurm
+from nnunetv2_alkunet.experiment.process import run_job
+from tests.experiment.shell_job import ShellJob
+
+# A cluster in three scripts. It runs a job as it is submitted, loses the one called "lost" and refuses "refused".
+CLUSTER = {
+    "sbatch": """
+        grep -q job-name=refused "$1" && { echo "sbatch: error: invalid partition" >&2; exit 1; }
+        cp "$1" "$(dirname "$0")/submitted"
+        script="$0.queued.$$"
+        cp "$1" "$script"
+        (grep -q job-name=lost "$script" || SLURM_JOB_ID=$$ bash "$script"; rm "$script") >/dev/null 2>&1 &
+        echo "Submitted batch job $$"
+    """,
+    "srun": 'shift 3; exec "$@"',
+    "squeue": 'ls "$(dirname "$0")" | sed -n s/^sbatch.queued.//p',
+}
+
+
+def test_a_command_that_leaves_no_result_has_failed(tmp_path):
+    assert "ended without its results" in run_job(ShellJob(tmp_path / "a", "true"), tmp_path)
+    assert "killed by signal 9" in run_job(ShellJob(tmp_path / "a", "kill -9 $$"), tmp_path)
+
+
+def test_a_running_job_is_not_started_twice_and_stops_with_its_workers(tmp_path):
+    job, stop = ShellJob(tmp_path / "a", 'sleep 600 & echo $! > "$1.new"; mv "$1.new" "$1.pid"; wait'), Event()
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(run_job, job, tmp_path, stop=stop)
+        while not (tmp_path / "a.pid").exists() and not running.done():
+            time.sleep(0.01)
+        worker = psutil.Process(int((tmp_path / "a.pid").read_text()))
+        second = run_job(job, tmp_path)
+        stop.set()
+    assert "Another benchmark" in second
+    assert "killed" in running.result()
+    _, alive = psutil.wait_procs([worker], timeout=2)
+    assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+
+
+def test_slurm_reports_each_way_a_job_can_end(tmp_path, monkeypatch):
+    for name, script in CLUSTER.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.chdir(Path(__file__).parents[2])  # where the jobs find `tests`
+    refused, good, lost = (ShellJob(tmp_path / name) for name in ("refused", "good", "lost"))
+    bad = ShellJob(tmp_path / "bad", "echo no memory; exit 3")
+    slurm = Slurm({"partition": "short; reboot", "mem-per-cpu": "2G", "time": "30"}, poll_seconds=0.2)
+    slurm.check()
+    causes = slurm.run([refused, good, lost, bad], tmp_path / "logs", print)
+
+    assert good.result.exists()
+    assert set(causes) == {refused, lost, bad}
+    assert "invalid partition" in causes[refused]
+    assert "was cancelled or ran out of" in causes[lost]
+    assert "status 3: no memory" in causes[bad]
+    requested = (tmp_path / "submitted").read_text().splitlines()
+    assert {"#SBATCH --partition='short; reboot'", "#SBATCH --mem-per-cpu=2G", "#SBATCH --time=30"} <= set(requested)
+    assert "#SBATCH --mem=32G" not in requested
+
+
+def test_only_training_asks_for_a_gpu_unless_told_otherwise():
+    training, ensembling = SimpleNamespace(needs_device=True), SimpleNamespace(needs_device=False)
+    assert Slurm().options_for(training)["gres"] == "gpu:1"
+    assert "gres" not in Slurm().options_for(ensembling)
+    assert "gres" not in Slurm(device="cpu").options_for(training)
+    assert "gres" not in Slurm({"gpus": "a100:1"}).options_for(training)
+
+
+@pytest.mark.parametrize("options", [{"time": "24:00:00"}, {"p": "gpu"}, {"partition": ""}, {"comment": "a\nb"}])
+def test_a_wrong_sbatch_option_is_refused(options):
+    with pytest.raises(AlkunetError, match="as in"):
+        Slurm(options)
