@@ -1,0 +1,69 @@
+"""`nnUNetTrainerALKUNetClick`: the recipe of the built-in model, for `alkunet segment`."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import torch
+
+from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.imaging import AIR_HU
+from nnunetv2_alkunet.plugin import settings
+from nnunetv2_alkunet.plugin.fast import nnUNetTrainerALKUNetFast
+from nnunetv2_alkunet.training.clicks import ClickBatches, ClickObjective
+
+VIEW_SIDE = 32
+
+
+class nnUNetTrainerALKUNetClick(nnUNetTrainerALKUNetFast):
+    """Outlines the nodule in the middle of a small view, and says whether there is one."""
+
+    default_recipe = replace(
+        nnUNetTrainerALKUNetFast.default_recipe,
+        epochs=16,
+        steps_per_epoch=250,
+        validation_steps=4,
+        batch_size=32,
+        learning_rate=4e-3,
+        weight_decay=0.05,
+        warmup_share=0.05,
+        small_crop_share=0.0,
+    )
+    preferred_keywords: ClassVar[dict[str, Any]] = {"width": 8}
+
+    def __init__(
+        self,
+        plans: dict,
+        configuration: str,
+        fold: int | str,
+        dataset_json: dict,
+        device: torch.device = torch.device("cuda"),  # noqa: B008 (nnU-Net's signature)
+    ) -> None:
+        planned = settings.supported_configuration(plans, configuration)
+        if planned["normalization_schemes"] != ["CTNormalization"] or len(dataset_json["labels"]) != 2:
+            raise AlkunetError("training for clicks needs one CT channel and one label beside the background")
+        plans["configurations"][configuration]["patch_size"] = [VIEW_SIDE] * 3
+        super().__init__(plans, configuration, fold, dataset_json, device)
+
+    def choose_batch_size(self, configuration: dict[str, Any]) -> int:
+        return self.default_recipe.batch_size
+
+    def _build_loss(self) -> ClickObjective:
+        return ClickObjective(regions=None, ignore_label=None, batch_dice=False, distributed=self.is_ddp)
+
+    def make_batches(self, **settings: Any) -> ClickBatches:
+        window = self.plans_manager.foreground_intensity_properties_per_channel["0"]
+        air = (max(AIR_HU, window["percentile_00_5"]) - window["mean"]) / window["std"]
+        return ClickBatches(**settings, air=air)
+
+    def get_dataloaders(self) -> tuple[Any, Any]:
+        loaders = super().get_dataloaders()
+        if not isinstance(loaders[0], ClickBatches):
+            raise AlkunetError(
+                "training for clicks needs the data on the device: use nodule crops, or raise ALKUNET_RESIDENT_SHARE"
+            )
+        return loaders
+
+    def perform_actual_validation(self, save_probabilities: bool = False) -> None:
+        """nnU-Net would slide the network over each case, but it is made to look at one point."""
+        self.print_to_log_file(f"To score it: alkunet export {self.output_folder_base} -o model.onnx --cross-validate")
+        self.wait_for_files()
