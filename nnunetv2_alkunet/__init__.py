@@ -10,6 +10,9 @@ _MODULES = {
     "ALKUNet": "network",
     "predict": "inference.prediction",
     "evaluate": "evaluation",
+    "compare": "report",
+    "benchmark": "experiment",
+    "demo": "cli.demo",
 }
 __all__ = ["AlkunetError", *_MODULES]
 

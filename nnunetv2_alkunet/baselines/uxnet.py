@@ -59,4 +59,4 @@ class _LastUpBlock(UpBlock):
     def forward(self, x: Tensor, skip: Tensor, ops: Operations = PLAIN) -> Tensor:
         x = super().forward(x, skip, ops)
         hidden = ops.norm_and_activate(ops.conv(x, self.first), self.first.out_channels)
-        return F.leaky_relu(x + ops.instance_norm(ops.conv(hidden, self.second)), LEAKY_SLOPE)
+        return F.leaky_relu(x + ops.instance_norm(ops.conv(hidden, self.second), self.second.out_channels), LEAKY_SLOPE)

@@ -83,5 +83,5 @@ class ALKUNet(nn.Module):
 
     def _logits(self, image: Tensor, ops: Operations) -> Tensor:
         image = ops.enter(image)
-        features = [ops.instance_norm(output) for output in self.encoder(image, ops)]
+        features = (ops.instance_norm(x, self.width * 2**stage) for stage, x in enumerate(self.encoder(image, ops)))
         return self.decoder(image, features, ops)

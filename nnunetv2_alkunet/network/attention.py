@@ -46,14 +46,14 @@ class ALKA(nn.Module):
         x1 = ops.depthwise(x, self.near)  # equation 1
         x2 = ops.depthwise(x1, self.far)  # equation 2, stacked as the text says
         if self.attention is Attention.CHANNEL_SPATIAL:
-            x1, x2 = ops.gate_channels(x1, self.gate), ops.gate_channels(x2, self.gate)
+            x1, x2 = (ops.gate_channels(each, self.gate, self.channels) for each in (x1, x2))
         if self.attention is Attention.CHANNEL:
             mixed = x1 + x2
         else:
             pooled = ops.max_and_mean(x1, x2, self.channels)  # equations 3 to 5
             mixed = ops.select(x1, x2, ops.selection_conv(pooled, self.selection))  # equations 6 to 8
         if self.attention in (Attention.SPATIAL_CHANNEL, Attention.CHANNEL):
-            mixed = ops.gate_channels(mixed, self.gate)  # equation 9
+            mixed = ops.gate_channels(mixed, self.gate, self.channels)  # equation 9
         return mixed + x  # equation 10
 
 

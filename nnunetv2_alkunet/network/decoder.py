@@ -1,6 +1,7 @@
 """The residual blocks on the skips, and the U-shaped way back to full size: the paper's section 3.2.2."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 
 from torch import Tensor, nn
 
@@ -49,12 +50,14 @@ class Decoder(nn.Module):
         # Under this name, nnU-Net's -pretrained_weights leaves the head out, so the number of classes may change.
         self.seg_layers = nn.ModuleList([nn.Conv3d(widths[0], num_classes, 1)])
 
-    def forward(self, image: Tensor, features: Sequence[Tensor], ops: Operations = PLAIN) -> Tensor:
-        skips = [self.image_skip(image, ops)]
-        skips += [block(feature, ops) for block, feature in zip(self.skips, features, strict=True)]
-        x = skips.pop()
+    def forward(self, image: Tensor, features: Iterable[Tensor], ops: Operations = PLAIN) -> Tensor:
+        # The encoder runs as `features` is read, so each skip starts as soon as its stage is done.
+        remaining, (*upper, deepest) = iter(features), self.skips
+        skips = [ops.aside(partial(self.image_skip, ops=ops), image)]
+        skips += [ops.aside(partial(block, ops=ops), next(remaining)) for block in upper]
+        x = deepest(next(remaining), ops)
         for up in self.ups:
-            x = up(x, skips.pop(), ops)
+            x = up(x, skips.pop()(), ops)
         (head,) = self.seg_layers
         assert isinstance(head, nn.Conv3d)
         return ops.leave(ops.conv(x, head), head.out_channels)

@@ -1,6 +1,6 @@
 """The stem and the four stages of ALKA blocks: the paper's section 3.2."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 from torch import Tensor, nn
@@ -11,7 +11,7 @@ BLOCKS_PER_STAGE = 2
 
 
 class Encoder(nn.Module):
-    """Returns each stage's output: `widths[k]` channels at 1 / 2^(k+1) of the input's size."""
+    """Yields each stage's output: `widths[k]` channels at 1 / 2^(k+1) of the input's size."""
 
     def __init__(
         self, input_channels: int, widths: Sequence[int], *, down_kernel: int, block: Callable[[int], nn.Module]
@@ -22,16 +22,14 @@ class Encoder(nn.Module):
         self.stages = nn.ModuleList(nn.ModuleList(block(width) for _ in range(BLOCKS_PER_STAGE)) for width in widths)
         self.downs = nn.ModuleList(Downsampling(narrow, wide, down_kernel) for narrow, wide in pairwise(widths))
 
-    def forward(self, image: Tensor, ops: Operations = PLAIN) -> list[Tensor]:
+    def forward(self, image: Tensor, ops: Operations = PLAIN) -> Iterator[Tensor]:
         x = ops.layer_norm(ops.conv(image, self.stem), self.stem_norm)
-        outputs = []
         for index, stage in enumerate(self.stages):
             if index:
                 x = self.downs[index - 1](x, ops)
             for block in stage.children():
                 x = block(x, ops)
-            outputs.append(x)
-        return outputs
+            yield x
 
 
 class Downsampling(nn.Module):

@@ -1,8 +1,10 @@
 """The few operations that the network is written in, as plain PyTorch.
 
-These are the definitions. `kernels` computes the same functions faster on a GPU, and `cpu` on a processor; a network
+These are the definitions. `kernels` computes the same functions faster on a GPU; a network
 picks one set for a whole forward pass and hands it to its blocks. Tensors are (batch, channels, z, y, x) throughout.
 """
+
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +15,10 @@ LEAKY_SLOPE = 0.01
 
 
 class Operations:
-    """Each method applies the layers it is given, which hold the parameters, in the obvious way."""
+    """Each method applies the layers it is given, which hold the parameters, in the obvious way.
+
+    Some are also told the number of `channels`, because a faster set may store more than that.
+    """
 
     def enter(self, image: Tensor) -> Tensor:
         """Bring the network's input into the form that the other methods work on."""
@@ -39,14 +44,14 @@ class Operations:
         """LayerNorm over the channels of each voxel."""
         return layer(x.permute(0, 2, 3, 4, 1)).permute(0, 4, 1, 2, 3)
 
-    def instance_norm(self, x: Tensor) -> Tensor:
+    def instance_norm(self, x: Tensor, channels: int) -> Tensor:
         """Zero mean and unit variance for each channel of each sample."""
         return F.instance_norm(x, eps=NORM_EPSILON)
 
     def norm_and_activate(self, x: Tensor, channels: int, shortcut: Tensor | None = None) -> Tensor:
         """LeakyReLU(IN(x)), or LeakyReLU(IN(x) + IN(shortcut))."""
-        x = self.instance_norm(x)
-        return F.leaky_relu(x if shortcut is None else x + self.instance_norm(shortcut), LEAKY_SLOPE)
+        x = self.instance_norm(x, channels)
+        return F.leaky_relu(x if shortcut is None else x + self.instance_norm(shortcut, channels), LEAKY_SLOPE)
 
     def bottleneck(self, x: Tensor, expand: nn.Conv3d, project: nn.Conv3d) -> Tensor:
         """Two 1³ convolutions, dense or in one group a channel, with GELU between."""
@@ -62,7 +67,7 @@ class Operations:
         w1, w2 = scores.sigmoid().chunk(2, dim=1)
         return w1 * x1 + w2 * x2
 
-    def gate_channels(self, x: Tensor, layer: nn.Conv1d) -> Tensor:
+    def gate_channels(self, x: Tensor, layer: nn.Conv1d, channels: int) -> Tensor:
         """Scale each channel by the sigmoid of a convolution along the channels' spatial means."""
         gate = layer(x.mean((2, 3, 4))[:, None]).sigmoid()
         return gate[:, 0, :, None, None, None] * x
@@ -70,6 +75,11 @@ class Operations:
     def upsample_and_join(self, x: Tensor, layer: nn.ConvTranspose3d, skip: Tensor) -> Tensor:
         """Double the size of x with a transposed 2³ convolution, and append the channels of `skip`."""
         return torch.cat([layer(x), skip], dim=1)
+
+    def aside(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Callable[[], Tensor]:
+        """Start `function(x)`, whose result is not needed yet. Calling what this returns gives that result."""
+        y = function(x)
+        return lambda: y
 
 
 PLAIN = Operations()

@@ -11,7 +11,7 @@ def at_multiple_of(stride: int, network: Callable[[Tensor], Tensor], image: Tens
 
     An image that would shrink to a single voxel is padded further, since one voxel has no variance to normalise by.
     """
-    size = list(image.shape[2:])
+    size = [int(length) for length in image.shape[2:]]  # plain numbers, also while being traced
     padded = [-(-length // stride) * stride for length in size]
     if max(padded) == stride:
         padded[-1] *= 2

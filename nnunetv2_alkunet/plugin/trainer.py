@@ -28,6 +28,7 @@ from nnunetv2_alkunet.training.recipe import Recipe
 from nnunetv2_alkunet.training.step import LossScale, TrainingStep, make_optimizer
 
 MOST_FAILED_STEPS = 25  # in a row; by then the loss scale has fallen as far as it can
+FEWEST_STEPS_FOR_SEARCH = 10_000  # cuDNN's search takes seconds, and gains little on the shapes that the kernels use
 
 
 class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
@@ -96,7 +97,11 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
 
     def _do_i_compile(self) -> bool:
         """`torch.compile` is for plain layers. The kernels are fused already, and compile in a fraction of its time."""
-        return super()._do_i_compile() and not (architecture.is_alkunet(self.architecture) and has_kernels(self.device))
+        return super()._do_i_compile() and not self._uses_kernels
+
+    @property
+    def _uses_kernels(self) -> bool:
+        return architecture.is_alkunet(self.architecture) and has_kernels(self.device)
 
     def _build_loss(self) -> Objective:
         labels = self.label_manager
@@ -123,6 +128,8 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
             for tensor in self.bare_network.state_dict().values():
                 dist.broadcast(tensor, 0)
         self.print_to_log_file(f"{self.recipe}, seed {self.seed}, starting at step {self.steps_done}")
+        if self._uses_kernels and self.recipe.steps < FEWEST_STEPS_FOR_SEARCH:
+            torch.backends.cudnn.benchmark = False
         exchanges_in_loss = self.is_ddp and self.configuration_manager.batch_dice
         self._capture = (
             self.device.type == "cuda" and architecture.is_alkunet(self.architecture) and not exchanges_in_loss

@@ -54,4 +54,4 @@ def _side_stream() -> torch.cuda.Stream:
 
 @cache
 def _stream_of(device_index: int) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device_index)
+    return torch.cuda.Stream(device_index, priority=-1)  # ahead of the work that the network sets aside

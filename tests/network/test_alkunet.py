@@ -138,7 +138,7 @@ def test_equations_6_to_8_weight_each_map_by_its_own_sigmoid():
 
 def test_equation_9_convolves_along_the_channels():
     alka = make_alka()
-    np.testing.assert_allclose(run(lambda x: PLAIN.gate_channels(x, alka.gate), X), gated(X, alka))
+    np.testing.assert_allclose(run(lambda x: PLAIN.gate_channels(x, alka.gate, CHANNELS), X), gated(X, alka))
 
 
 @pytest.mark.parametrize(

@@ -75,9 +75,10 @@ def test_depthwise_in_float16():
     check(lambda ops, layer, x: ops.depthwise(x, layer), layer, (2, 8, 3, 5, 4), dtype=torch.float16, tolerance=2e-3)
 
 
-def test_selection_conv():
+@pytest.mark.parametrize("width", [1, 3, 9])
+def test_selection_conv(width):
     layer = nn.Conv3d(2, 2, 7, padding=3)
-    check(lambda ops, layer, x: ops.selection_conv(x, layer), layer, (1, 2, 4, 4, 9), in_lanes=False)
+    check(lambda ops, layer, x: ops.selection_conv(x, layer), layer, (2, 2, 4, 5, width), in_lanes=False)
 
 
 @precisions
@@ -92,7 +93,7 @@ def test_layer_norm(channels, precision):
 @pytest.mark.parametrize("channels", [3, 36, 72])
 def test_instance_norms(channels, precision):
     shape = (2, channels, 3, 5, 5)
-    check(lambda ops, _, x: ops.instance_norm(x), None, shape, **precision)
+    check(lambda ops, _, x: ops.instance_norm(x, channels), None, shape, **precision)
     check(lambda ops, _, x: ops.norm_and_activate(x, channels), None, shape, **precision)
     check(lambda ops, _, x, shortcut: ops.norm_and_activate(x, channels, shortcut), None, shape, shape, **precision)
 
@@ -112,11 +113,16 @@ def test_pooling_and_selection(channels, precision):
     check(pool_and_select, None, *[(2, channels, 3, 4, 5)] * 2, **precision)
 
 
+@precisions
+@pytest.mark.parametrize("channels", [5, 8, 72])
+def test_channel_gate(channels, precision):
+    layer = nn.Conv1d(1, 1, 3, padding=1, bias=False)
+    check(lambda ops, layer, x: ops.gate_channels(x, layer, channels), layer, (2, channels, 3, 4, 5), **precision)
+
+
 @pytest.mark.parametrize("attention", list(Attention))
 def test_block(attention):
     block = ALKABlock(5, kernels=(1, 3), dilation=2, attention=attention, scaling=Scaling.INVERTED_BOTTLENECK)
-    if hasattr(block.alka, "selection"):
-        block.alka.selection = nn.Conv3d(2, 2, 3, padding=1)  # the interpreter pays for every tap
     check(forward, block, (2, 5, 2, 3, 4), tolerance=1e-4)
 
 
@@ -136,7 +142,7 @@ def test_downsampling(kernel):
 
 
 def test_network_output():
-    network = ALKUNet(1, 3, width=3, kernels=(1, 3), attention="channel").to(DEVICE)
+    network = ALKUNet(1, 3, width=3, kernels=(1, 3)).to(DEVICE)
     image = torch.randn(1, 1, 13, 16, 30, device=DEVICE)
     with torch.no_grad():
         assert error(network(image, TRITON), network.double()(image.double(), PLAIN)) < 1e-3

@@ -10,7 +10,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from nnunetv2_alkunet.network.kernels.launch import VECTOR, kernel, over_tiles, read, tile_at, tile_shape
+from nnunetv2_alkunet.network.kernels.launch import kernel, read, tile_at
+
+# Arithmetic sets the pace here, not memory. The kernels are not told that lanes come in vectors, so each thread keeps
+# to one channel: it needs one set of parameters, and most of each sum stays within it.
+TILE = {"ROWS": 64, "COLUMNS": 8, "num_warps": 1}
 
 
 @triton.jit
@@ -20,11 +24,11 @@ def _normal_cdf(x: tl.tensor) -> tl.tensor:
 
 @kernel
 def _forward(
-    voxels: int, vectors: int, x: tl.tensor, expand: tl.tensor, expand_bias: tl.tensor, project: tl.tensor,
+    voxels: int, lanes: int, x: tl.tensor, expand: tl.tensor, expand_bias: tl.tensor, project: tl.tensor,
     project_bias: tl.tensor, y: tl.tensor, channels: int,
     UNITS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
-    _, lane, at, mask = tile_at(voxels, vectors * VECTOR, ROWS, COLUMNS)
+    _, lane, at, mask = tile_at(voxels, lanes, ROWS, COLUMNS)
     is_channel = lane < channels
     value = read(x + at, mask)
     total = tl.zeros_like(value) + read(project_bias + lane, is_channel)
@@ -37,11 +41,11 @@ def _forward(
 
 @kernel
 def _backward(
-    voxels: int, vectors: int, x: tl.tensor, expand: tl.tensor, expand_bias: tl.tensor, project: tl.tensor,
+    voxels: int, lanes: int, x: tl.tensor, expand: tl.tensor, expand_bias: tl.tensor, project: tl.tensor,
     dy: tl.tensor, dx: tl.tensor, sums: tl.tensor, channels: int,
     UNITS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
-    _, lane, at, mask = tile_at(voxels, vectors * VECTOR, ROWS, COLUMNS)
+    _, lane, at, mask = tile_at(voxels, lanes, ROWS, COLUMNS)
     is_channel = lane < channels
     value, g = read(x + at, mask), read(dy + at, mask)
     units = channels * UNITS
@@ -67,18 +71,17 @@ class Bottleneck(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, expand: Tensor, expand_bias: Tensor, project: Tensor, bias: Tensor) -> Tensor:
-        y, lanes, channels = torch.empty_like(x), x.shape[-1], len(bias)
+        y, lanes, ctx.channels = torch.empty_like(x), x.shape[-1], len(bias)
         ctx.save_for_backward(x, expand, expand_bias, project)
-        ctx.array, ctx.channels = (x.numel() // lanes, lanes), channels
-        ctx.constants = {"tile": tile_shape(lanes, widest=64), "UNITS": len(expand) // channels}
-        over_tiles(_forward, *ctx.array, x, expand, expand_bias, project, bias, y, channels, **ctx.constants)
+        ctx.array, ctx.constants = (x.numel() // lanes, lanes), {"UNITS": len(expand) // len(bias), **TILE}
+        ctx.grid = (triton.cdiv(ctx.array[0], TILE["ROWS"]), lanes // TILE["COLUMNS"])
+        _forward[ctx.grid](*ctx.array, x, expand, expand_bias, project, bias, y, ctx.channels, **ctx.constants)
         return y
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple:
         x, *parameters = ctx.saved_tensors
         dx, sizes = torch.empty_like(x), [*map(len, parameters), ctx.channels]
-        tiles = triton.cdiv(ctx.array[0], ctx.constants["tile"]["ROWS"])
-        sums = x.new_empty(tiles, sum(sizes), dtype=torch.float32)
-        over_tiles(_backward, *ctx.array, x, *parameters, dy.contiguous(), dx, sums, ctx.channels, **ctx.constants)
+        sums = x.new_empty(ctx.grid[0], sum(sizes), dtype=torch.float32)
+        _backward[ctx.grid](*ctx.array, x, *parameters, dy.contiguous(), dx, sums, ctx.channels, **ctx.constants)
         return dx, *sums.sum(0).split(sizes)

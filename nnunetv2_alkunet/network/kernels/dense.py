@@ -6,19 +6,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nnunetv2_alkunet.network.kernels.launch import VECTOR
+from nnunetv2_alkunet.network.kernels.launch import VECTOR, round_up
 
 TENSOR_CORE_LANES = 64
 LONGEST_PATCH = 256
 
 
-def round_up(count: int, multiple: int = VECTOR.value) -> int:
-    return -(-count // multiple) * multiple
-
-
 def conv_lanes(channels: int) -> int:
     """The lanes in which a 3³ convolution of this many channels is fastest."""
-    return round_up(channels, 32) if channels > 16 else round_up(channels)
+    if channels > TENSOR_CORE_LANES:
+        return round_up(channels, TENSOR_CORE_LANES)
+    return max(VECTOR.value, 2 ** (channels - 1).bit_length())
 
 
 def padded(parameter: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
@@ -45,7 +43,7 @@ def convolve(x: Tensor, layer: nn.Conv3d, lanes: int, *, parts: int = 1) -> Tens
         return F.linear(x, weight.flatten(1), bias)
     fold = _fold_for(x, layer, lanes)
     if fold > 1:
-        x, weight = x.unflatten(3, (-1, fold)).flatten(-2), _folded(weight, fold)
+        x, weight = x.unflatten(3, (-1, fold)).flatten(-2), _folded(weight, fold, groups=3)
     y = F.conv3d(x.movedim(-1, 1), weight.movedim(-1, 1), bias, layer.stride, layer.padding).movedim(1, -1)
     return y.unflatten(-1, (fold, lanes)).flatten(3, 4)
 
@@ -72,15 +70,25 @@ def _fold_for(x: Tensor, layer: nn.Conv3d, lanes: int) -> int:
     return fold
 
 
-def _folded(weight: Tensor, fold: int) -> Tensor:
-    """The weight (out, z, y, x, in) of the same convolution between groups of `fold` voxels."""
-    spread = torch.einsum("pgqk,ozyki->pozygqi", _tap_places(fold, weight.device, weight.dtype), weight)
-    return spread.flatten(-2).flatten(0, 1).contiguous()
+def convolve_by_rows(x: Tensor, layer: nn.Conv3d) -> Tensor:
+    """A large convolution of very few channels, as a 2-D one that takes each whole row along x as its channels."""
+    assert layer.bias is not None
+    width = x.shape[3]
+    weight = _folded(layer.weight.movedim(1, -1), width, groups=1)[:, :, :, 0].to(x.dtype)
+    y = F.conv2d(x.flatten(3).movedim(-1, 1), weight.movedim(-1, 1), padding=layer.kernel_size[0] // 2)
+    return y.movedim(1, -1).unflatten(-1, (width, -1)) + layer.bias
+
+
+def _folded(weight: Tensor, fold: int, *, groups: int) -> Tensor:
+    """The weight (out, z, y, x, in) of the same convolution between groups of `fold` voxels, `groups` of them wide."""
+    places = _tap_places(fold, groups, weight.shape[3], weight.device, weight.dtype)
+    return torch.einsum("pgqk,ozyki->pozygqi", places, weight).flatten(-2).flatten(0, 1).contiguous()
 
 
 @cache
 @torch.inference_mode(False)
-def _tap_places(fold: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+def _tap_places(fold: int, groups: int, side: int, device: torch.device, dtype: torch.dtype) -> Tensor:
     """1 where tap k of a group's voxel p falls on voxel q of the neighbouring group g."""
-    p, g, q, k = torch.meshgrid(*(torch.arange(count, device=device) for count in (fold, 3, fold, 3)), indexing="ij")
-    return ((g - 1) * fold + q == p + k - 1).to(dtype)
+    ranges = (torch.arange(count) for count in (fold, groups, fold, side))
+    p, g, q, k = torch.meshgrid(*ranges, indexing="ij")
+    return ((g - groups // 2) * fold + q == p + k - side // 2).to(device, dtype)

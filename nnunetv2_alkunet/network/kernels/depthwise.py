@@ -4,7 +4,6 @@ The array is taken as rows (sample, z, y) by columns (x, lane). Then no thread i
 plain shift of the tile. The innermost loop goes along y, where the shifted tiles overlap and so come from the cache.
 """
 
-import math
 from typing import Any
 
 import torch
@@ -22,10 +21,10 @@ PROGRAMS = 2048  # enough to fill a large card
 @kernel
 def _convolve(
     x: tl.tensor, taps: tl.tensor, y: tl.tensor, rows: int, depth: int, height: int, width: int, vectors: int,
-    step: int, biased: int, SIDE: tl.constexpr, ALIGN: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    step: int, biased: int, SIDE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     """`taps` is (side³ + 1, lanes), the last row being the bias. `step` is the dilation, negated for the gradient."""
-    lanes = vectors * ALIGN
+    lanes = vectors * VECTOR
     columns = width * lanes
     row = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
@@ -33,10 +32,13 @@ def _convolve(
     at = row.to(tl.int64) * columns + column
     tap = taps + column % lanes
     total = tl.zeros((ROWS, COLUMNS), tl.float32) + tl.load(tap + SIDE * SIDE * SIDE * lanes) * biased
-    for kz in range(SIDE):
+    # In the deep stages, the outer taps miss the array altogether.
+    reach_z = tl.minimum(SIDE // 2, (depth - 1) // tl.abs(step))
+    reach_x = tl.minimum(SIDE // 2, (width - 1) // tl.abs(step))
+    for kz in range(SIDE // 2 - reach_z, SIDE // 2 + reach_z + 1):
         dz = (kz - SIDE // 2) * step
         in_z = (row < rows) & (at_z + dz >= 0) & (at_z + dz < depth)
-        for kx in range(SIDE):
+        for kx in range(SIDE // 2 - reach_x, SIDE // 2 + reach_x + 1):
             shift = (kx - SIDE // 2) * step * lanes
             in_x = (column >= -shift) & (column < columns - shift)
             for ky in tl.static_range(SIDE):
@@ -50,10 +52,10 @@ def _convolve(
 @kernel
 def _tap_gradients(
     x: tl.tensor, dy: tl.tensor, sums: tl.tensor, span: int, rows: int, depth: int, height: int, width: int,
-    vectors: int, step: int, SIDE: tl.constexpr, ALIGN: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    vectors: int, step: int, SIDE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     """A program sums one line of taps along y over a span of rows, into (spans, side³ + 1, columns)."""
-    lanes = vectors * ALIGN
+    lanes = vectors * VECTOR
     columns = width * lanes
     kz, kx = tl.program_id(0) // SIDE, tl.program_id(0) % SIDE
     dz, shift = (kz - SIDE // 2) * step, (kx - SIDE // 2) * step * lanes
@@ -89,9 +91,8 @@ def _tap_gradients(
 
 def _shape(x: Tensor, side: int) -> dict[str, int]:
     samples, depth, height, width, lanes = x.shape
-    align = math.gcd(lanes, VECTOR.value)
     sizes = {"rows": samples * depth * height, "depth": depth, "height": height, "width": width}
-    return {**sizes, "vectors": lanes // align, "SIDE": side, "ALIGN": align, "COLUMNS": COLUMNS}
+    return {**sizes, "vectors": lanes // VECTOR.value, "SIDE": side, "COLUMNS": COLUMNS}
 
 
 def _convolved(x: Tensor, taps: Tensor, side: int, step: int, *, biased: bool) -> Tensor:

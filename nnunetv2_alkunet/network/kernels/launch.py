@@ -19,6 +19,10 @@ def kernel(function: Callable[..., Any]) -> Any:
     return triton.jit(function, do_not_specialize=sizes)
 
 
+def round_up(count: int, multiple: int = VECTOR.value) -> int:
+    return -(-count // multiple) * multiple
+
+
 def tile_shape(lanes: int, *, widest: int | None = None) -> dict[str, int]:
     """ROWS voxels by COLUMNS lanes: all the lanes, or `widest` at a time."""
     columns = triton.next_power_of_2(min(lanes, widest or lanes))

@@ -80,11 +80,11 @@ def _launch(function: Any, x1: Tensor, *others: Any) -> None:
 
 
 class MaxAndMean(torch.autograd.Function):
-    """Two arrays (..., lanes) to (..., 2) in float32."""
+    """Two arrays (..., lanes) to (..., 2)."""
 
     @staticmethod
     def forward(ctx: Any, x1: Tensor, x2: Tensor, channels: int) -> Tensor:
-        pooled = x1.new_empty(*x1.shape[:-1], 2, dtype=torch.float32)
+        pooled = x1.new_empty(*x1.shape[:-1], 2)
         _launch(_pool, x1, x2, pooled, channels)
         ctx.save_for_backward(x1, x2)
         ctx.channels = channels

@@ -1,0 +1,26 @@
+import subprocess
+
+import pytest
+
+from nnunetv2_alkunet import AlkunetError, demo
+from nnunetv2_alkunet.experiment.jobs import program
+
+
+def test_demo_learns_the_phantoms_and_says_that_they_are_synthetic(tmp_path, monkeypatch):
+    monkeypatch.setenv("ALKUNET_SEED", "0")
+    monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")  # other tests share the cores
+    folder = tmp_path / "my démo"
+    result = subprocess.run([program("alkunet"), "demo", folder], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert float(result.stdout.split("DSC ")[1].split(",")[0]) > 0.7
+    assert "The data are synthetic" in result.stdout
+    report = (folder / "report/report.html").read_text()
+    assert "The data are synthetic" in report
+    assert "data:image/png" in report
+
+
+def test_demo_leaves_other_files_alone(tmp_path):
+    (tmp_path / "report").mkdir()
+    with pytest.raises(AlkunetError, match="not the demo's"):
+        demo(tmp_path)
+    assert (tmp_path / "report").is_dir()
