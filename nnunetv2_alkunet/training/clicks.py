@@ -39,7 +39,7 @@ class ClickObjective(Objective):
     """
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
-        middle = (..., *middle_of(logits.shape[2:]))
+        middle = (slice(None), slice(None), *middle_of(logits.shape[2:]))
         presence = logits[middle].float().sum(1).mean(SPACE)
         present = target[middle].flatten(1).amax(1).float()
         return super().forward(logits, target) + PRESENCE_WEIGHT * F.binary_cross_entropy_with_logits(presence, present)

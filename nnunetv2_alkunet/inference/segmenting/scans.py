@@ -1,0 +1,123 @@
+"""The scans under a path, and which of them the points are for."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.imaging import (
+    DicomSeries,
+    Grid,
+    Scan,
+    find_ct_series,
+    image_name,
+    open_scan,
+    require_hounsfield,
+    visible_files,
+)
+from nnunetv2_alkunet.inference.segmenting.points import Points
+
+Source = Path | DicomSeries
+_NAMED_AT_MOST = 8
+_PLANES_TRIED = 9
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """One scan and its clicks. `name` is a file's name without its ending or a series' UID, never a folder's name."""
+
+    name: str
+    source: Source
+    grid: Grid
+    clicks_xyz_mm: np.ndarray
+
+    @property
+    def stem(self) -> str:
+        """Of its outputs' names. A UID is text from a file's header, and must not lead out of the folder."""
+        return re.sub(r"^\.|[^\w.]", "_", self.name)[:128] if isinstance(self.source, DicomSeries) else self.name
+
+    @property
+    def patient(self) -> str:
+        return self.source.patient if isinstance(self.source, DicomSeries) else ""
+
+    def open(self) -> Scan:
+        """A scan that is in HU, and whose voxels are let go with it."""
+        scan = replace(self.source) if isinstance(self.source, DicomSeries) else open_scan(self.source)
+        grid = self.grid
+        clicked = np.rint(grid.to_index_xyz(self.clicks_xyz_mm[0])[2]).clip(0, grid.size_xyz[2] - 1)
+        heights = [clicked, *np.linspace(0, grid.size_xyz[2] - 1, _PLANES_TRIED)]
+        for tries_left, z in zip(reversed(range(len(heights))), map(int, heights), strict=True):
+            plane = scan.read((slice(z, z + 1), *grid.whole[1:]))
+            try:
+                require_hounsfield(plane, _place(self.source))
+                break
+            except AlkunetError:
+                if not tries_left:
+                    raise
+        return scan
+
+
+def plan_tasks(path: Path, points: Points, series: str | None, output: Path) -> tuple[list[Task], int]:
+    """A task for each scan with points, checked against its header, and how many points are of other scans."""
+    sources = _find_sources(path, output)
+    if series is not None:
+        if series not in sources:
+            raise AlkunetError(f"{path} holds no scan {series}. Give --series one of: {_some(sources)}.")
+        sources = {series: sources[series]}
+    if None in points.of_scan and len(sources) > 1:
+        raise AlkunetError(f"{path} holds {len(sources)} scans: {_some(sources)}. Choose one with --series.")
+
+    tasks, elsewhere = [], 0
+    for key, points_xyz in points.of_scan.items():
+        name = next(iter(sources)) if key is None else key
+        if name not in sources:
+            elsewhere += len(points_xyz)
+            continue
+        source, *namesakes = sources[name]
+        if namesakes:
+            raise AlkunetError(
+                f"{_place(source)} and {_place(namesakes[0])} both go by {name}. Name a path that holds only the CT."
+            )
+        grid = source.grid if isinstance(source, DicomSeries) else open_scan(source).grid
+        tasks.append(Task(name, source, grid, points.in_scan(key, grid, str(_place(source)))))
+    if not tasks:
+        raise AlkunetError(
+            f"no seriesuid in the table, such as {next(iter(points.of_scan))}, is a scan in {path}. It must be a "
+            f"file's name without its ending, or a series UID: {_some(sources)}."
+        )
+    return tasks, elsewhere
+
+
+def _find_sources(path: Path, output: Path) -> Mapping[str, Sequence[Source]]:
+    if not path.is_dir():
+        open_scan(path)
+        return {str(image_name(path)): [path]}
+    found, unreadable = find_ct_series(path)
+    if unreadable:
+        raise AlkunetError(unreadable[0])
+    sources: dict[str, list[Source]] = defaultdict(list, {series.uid: [series] for series in found})
+    # Images among DICOM files are masks or conversions, and so are those in an output folder inside this one.
+    earlier = output.resolve() if path.resolve() in output.resolve().parents else None
+    for file in () if found else visible_files(path):
+        if (name := image_name(file)) and earlier not in file.parent.resolve().joinpath(file.name).parents:
+            sources[name].append(file)
+    if not sources:
+        raise AlkunetError(f"{path} holds no CT in DICOM, NIfTI, MetaImage or NRRD. Check the path.")
+    return sources
+
+
+def _place(source: Source) -> Path:
+    return source.folder if isinstance(source, DicomSeries) else source
+
+
+def _some(sources: Mapping[str, Sequence[Source]]) -> str:
+    names = [
+        f"{name} ({len(source.slices)} slices)" if isinstance(source, DicomSeries) else name
+        for name, (source, *_) in sources.items()
+    ]
+    more = len(names) - _NAMED_AT_MOST
+    return ", ".join(names[:_NAMED_AT_MOST]) + (f" and {more} more" if more > 0 else "")

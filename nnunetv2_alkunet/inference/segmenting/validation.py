@@ -1,0 +1,73 @@
+"""Scoring a model on nodule crops as `segment` runs it, and calibrating its volume intervals on those scores."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.evaluation.overlap import dice_sen_ppv
+from nnunetv2_alkunet.imaging import Volume, read_volume
+from nnunetv2_alkunet.inference.segmenting.finding import Outline, find_nodule
+from nnunetv2_alkunet.inference.segmenting.model import ExportedModel
+from nnunetv2_alkunet.measurement import VolumeIntervals
+
+Row = dict[str, Any]
+
+
+def read_case(dataset: Path, case: str, ending: str = ".nii.gz") -> tuple[Volume, Volume]:
+    """A raw case's CT and its boolean mask."""
+    label = read_volume(dataset / "labelsTr" / f"{case}{ending}")
+    if not label.voxels_zyx.any():
+        raise AlkunetError(f"{dataset}: case {case} has no nodule to click on. Cross-validate on nodule crops.")
+    return read_volume(dataset / "imagesTr" / f"{case}_0000{ending}"), Volume(label.voxels_zyx > 0, label.grid)
+
+
+def central_click(reference: Volume) -> np.ndarray:
+    """The mask's voxel nearest its centroid."""
+    points_xyz_mm = reference.grid.to_point_mm(np.argwhere(reference.voxels_zyx)[:, ::-1])
+    return points_xyz_mm[np.linalg.norm(points_xyz_mm - points_xyz_mm.mean(0), axis=1).argmin()]
+
+
+def overlap_with(outline: Outline | None, reference_zyx: np.ndarray) -> dict[str, float]:
+    """DSC, sensitivity and PPV against a mask of the whole scan. Finding nothing scores 0."""
+    found = int(outline.mask.voxels_zyx.sum()) if outline else 0
+    shared = int(reference_zyx[outline.box][outline.mask.voxels_zyx].sum()) if outline else 0
+    return dice_sen_ppv(shared, found - shared, int(reference_zyx.sum()) - shared)
+
+
+def score_click(model: ExportedModel, image: Volume, reference: Volume, click_xyz_mm: np.ndarray) -> Row:
+    outline = find_nodule(model, image, click_xyz_mm)
+    return {
+        **{name: round(score, 4) for name, score in overlap_with(outline, reference.voxels_zyx).items()},
+        "confidence": round(outline.confidence, 4) if outline and outline.confidence is not None else None,
+        "volume_mm3": round(int(outline.mask.voxels_zyx.sum()) * image.grid.voxel_mm3, 1) if outline else 0.0,
+    }
+
+
+def calibrate(rows: Sequence[Row]) -> VolumeIntervals | None:
+    return VolumeIntervals.calibrate(*([row[key] for row in rows] for key in ("volume_mm3", "reference_mm3")))
+
+
+def covered(rows: Sequence[Row]) -> list[tuple[Row, bool]]:
+    """For each nodule found: whether the interval calibrated on the other folds' patients holds its reference."""
+    verdicts = []
+    for fold in dict.fromkeys(row["fold"] for row in rows):
+        if intervals := calibrate([row for row in rows if row["fold"] != fold]):
+            for row in (row for row in rows if row["fold"] == fold and row["volume_mm3"]):
+                low_mm3, high_mm3 = intervals.around(row["volume_mm3"])
+                verdicts.append((row, low_mm3 <= row["reference_mm3"] <= high_mm3))
+    return verdicts
+
+
+def summarise(rows: Sequence[Row]) -> Mapping[str, Any]:
+    verdicts = [verdict for _, verdict in covered(rows)]
+    return {
+        "method": "one click on each held-out nodule",
+        "folds": list(dict.fromkeys(row["fold"] for row in rows)),
+        "cases": len(rows),
+        "missed": sum(not row["volume_mm3"] for row in rows),
+        **{name: round(float(np.mean([row[name] for row in rows])), 4) for name in ("Dice", "SEN", "PPV")},
+        "interval_coverage": round(float(np.mean(verdicts)), 4) if verdicts else None,
+    }

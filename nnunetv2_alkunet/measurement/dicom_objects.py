@@ -1,0 +1,165 @@
+"""A DICOM-SEG of a series' nodules, and a TID 1500 report of their measurements that refers to it."""
+
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import highdicom as hd
+import numpy as np
+import pydicom
+from pydicom.sr.coding import Code
+
+from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.files import written_whole
+from nnunetv2_alkunet.imaging import DicomSeries, Volume
+from nnunetv2_alkunet.measurement.intervals import COVERAGE_PERCENT
+from nnunetv2_alkunet.measurement.nodule import SOLID_FROM_HU, Measurements
+from nnunetv2_alkunet.measurement.slicer import colour_of
+
+_MAKER, _NAME = "nnunetv2_alkunet", "ALKU-Net"
+_DEVICE_UID = "2.25.223816403526194178237651860145983264817"
+_SEG_SERIES_NUMBER, _SR_SERIES_NUMBER = 9001, 9002
+_PRIVATE = "99ALKUNET"  # for what the standard has no code
+_NODULE, _LUNG = Code("27925004", "SCT", "Nodule"), Code("39607008", "SCT", "Lung")
+_MM, _MM3 = Code("mm", "UCUM", "millimeter"), Code("mm3", "UCUM", "cubic millimeter")
+_CONCEPTS = {
+    "volume_mm3": (Code("118565006", "SCT", "Volume"), _MM3),
+    "volume_low_mm3": (Code("VOLUME_LOW", _PRIVATE, f"Volume, lower end of {COVERAGE_PERCENT}% interval"), _MM3),
+    "volume_high_mm3": (Code("VOLUME_HIGH", _PRIVATE, f"Volume, upper end of {COVERAGE_PERCENT}% interval"), _MM3),
+    "long_axis_mm": (Code("103339001", "SCT", "Long axis"), _MM),
+    "short_axis_mm": (Code("103340004", "SCT", "Short axis"), _MM),
+    "mean_diameter_mm": (Code("MEAN_DIAMETER", _PRIVATE, "Mean of long and short axis"), _MM),
+    "longest_3d_mm": (Code("LONGEST_3D", _PRIVATE, "Longest diameter in 3-D"), _MM),
+    "mean_hu": (Code("112181", "DCM", "Mean Attenuation Coefficient"), Code("[hnsf'U]", "UCUM", "Hounsfield unit")),
+    "solid_percent": (Code("SOLID", _PRIVATE, f"Share of {SOLID_FROM_HU} HU or more"), Code("%", "UCUM", "percent")),
+}
+# These must be present but may be empty, and anonymisers often drop them.
+_MAY_BE_EMPTY = (
+    *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "StudyID", "StudyDate", "StudyTime"),
+    *("AccessionNumber", "ReferringPhysicianName", "PositionReferenceIndicator"),
+)
+
+
+def write_dicom(
+    series: DicomSeries,
+    labels: Volume,
+    measurements: Sequence[Measurements],
+    model_name: str,
+    seg_file: Path,
+    sr_file: Path,
+) -> None:
+    """Segment k is label k, with `measurements[k - 1]`. Both objects belong to the series' patient and study."""
+    heights = np.flatnonzero(labels.voxels_zyx.max((1, 2)))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about the form of values that are copied from the scan
+        try:
+            sources = _headers(series, heights)
+            seg = _segmentation(sources, labels.voxels_zyx[heights], len(measurements), model_name)
+            sr = _report(seg, sources, measurements)
+        except (AttributeError, ValueError, TypeError) as error:
+            raise AlkunetError(
+                f"no DICOM-SEG and SR were written for series {series.uid}, whose headers are incomplete ({error}). "
+                "Export the series again with its study and frame of reference."
+            ) from error
+        for content, file in ((seg, seg_file), (sr, sr_file)):
+            with written_whole(file) as partial:
+                content.save_as(partial, enforce_file_format=True)
+
+
+def _headers(series: DicomSeries, heights: np.ndarray) -> list[pydicom.Dataset]:
+    slice_of_uid = series.slice_of_uid
+    file_of_slice = {slice_of_uid[header.uid]: header.file for header in series.slices}
+    headers: list[pydicom.Dataset] = []
+    for height in heights:
+        header = pydicom.dcmread(file_of_slice[height], stop_before_pixels=True, force=True)
+        header.decode()
+        for keyword in _MAY_BE_EMPTY:
+            header.setdefault(keyword, "")
+        header.SliceThickness = header.get("SliceThickness") or f"{series.grid.spacing_xyz_mm[2]:g}"
+        header.SpacingBetweenSlices = f"{series.grid.spacing_xyz_mm[2]:g}"
+        headers.append(header)
+    return headers
+
+
+def _segmentation(
+    sources: list[pydicom.Dataset], labels_zyx: np.ndarray, count: int, model_name: str
+) -> hd.seg.Segmentation:
+    algorithm = hd.AlgorithmIdentificationSequence(
+        _NAME, Code("123110", "DCM", "Artificial Intelligence"), version(_MAKER), parameters={"model": model_name}
+    )
+    descriptions = [
+        hd.seg.SegmentDescription(
+            segment_number=number,
+            segment_label=f"Nodule {number}",
+            segmented_property_category=Code("49755003", "SCT", "Morphologically Abnormal Structure"),
+            segmented_property_type=_NODULE,
+            algorithm_type=hd.seg.SegmentAlgorithmTypeValues.SEMIAUTOMATIC,
+            algorithm_identification=algorithm,
+            tracking_uid=hd.UID(),
+            tracking_id=f"Nodule {number}",
+            anatomic_regions=[_LUNG],
+            display_color=hd.color.CIELabColor.from_rgb(*(round(255 * share) for share in colour_of(number))),
+        )
+        for number in range(1, count + 1)
+    ]
+    return hd.seg.Segmentation(
+        source_images=sources,
+        pixel_array=labels_zyx,
+        segmentation_type=hd.seg.SegmentationTypeValues.BINARY,
+        segment_descriptions=descriptions,
+        series_instance_uid=hd.UID(),
+        series_number=_SEG_SERIES_NUMBER,
+        sop_instance_uid=hd.UID(),
+        instance_number=1,
+        manufacturer=_MAKER,
+        manufacturer_model_name=_NAME,
+        software_versions=version(_MAKER),
+        device_serial_number="0",
+        content_label="NODULES",
+        series_description="Nodules, for research only",
+        specific_character_set="ISO_IR 192",
+    )
+
+
+def _report(
+    seg: hd.seg.Segmentation, sources: list[pydicom.Dataset], measurements: Sequence[Measurements]
+) -> hd.sr.Comprehensive3DSR:
+    series = hd.sr.SourceSeriesForSegmentation(sources[0].SeriesInstanceUID)
+    groups = [
+        hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
+            tracking_identifier=hd.sr.TrackingIdentifier(segment.TrackingUID, segment.TrackingID),
+            referenced_segment=hd.sr.ReferencedSegment(
+                seg.SOPClassUID, seg.SOPInstanceUID, segment.SegmentNumber, source_series=series
+            ),
+            finding_type=_NODULE,
+            finding_sites=[hd.sr.FindingSite(_LUNG)],
+            measurements=[
+                hd.sr.Measurement(concept, round(value, 1), unit)
+                for field, (concept, unit) in _CONCEPTS.items()
+                if (value := getattr(figures, field)) is not None
+            ],
+        )
+        for segment, figures in zip(seg.SegmentSequence, measurements, strict=True)
+    ]
+    device = hd.sr.ObserverContext(
+        hd.sr.CodedConcept("121007", "DCM", "Device"),
+        hd.sr.DeviceObserverIdentifyingAttributes(_DEVICE_UID, _NAME, _MAKER),
+    )
+    content = hd.sr.MeasurementReport(
+        hd.sr.ObservationContext(observer_device_context=device),
+        procedure_reported=Code("25045-6", "LN", "CT unspecified body region"),
+        imaging_measurements=groups,
+    )
+    return hd.sr.Comprehensive3DSR(
+        evidence=[*sources, seg],
+        content=content[0],
+        series_instance_uid=hd.UID(),
+        series_number=_SR_SERIES_NUMBER,
+        sop_instance_uid=hd.UID(),
+        instance_number=1,
+        manufacturer=_MAKER,
+        is_complete=True,
+        series_description="Nodule measurements, for research only",
+        specific_character_set="ISO_IR 192",
+    )
