@@ -16,7 +16,7 @@ from torch import Tensor
 
 from nnunetv2_alkunet.devices import sent
 from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.inference.segmenting.views import FILLED_SHARE, middle_of
+from nnunetv2_alkunet.inference.segmenting.views import middle_of
 from nnunetv2_alkunet.training.batches import ResidentBatches
 from nnunetv2_alkunet.training.intensity import SPACE, Change, add_noise, apply_changes, blur
 from nnunetv2_alkunet.training.objective import Objective
@@ -29,6 +29,8 @@ SLAB_SIDE, THINNEST_SLAB, CLEARANCE = 18, 10, 2  # voxels
 CANDIDATES = 48  # most empty clicks go to the brightest spot among so many: a vessel, a rib or the pleura
 LABEL_CUT = 0.47  # at a half, interpolation would shrink small nodules
 PRESENCE_WEIGHT = 0.1
+LARGE_SHARE = 0.12  # of views go to nodules drawn by their size, since large ones are few and differ most
+FILLED_SHARES = (0.5, 0.85)  # of a view's side that a large nodule spans once it fits: either side of `segment`'s
 
 
 class ClickObjective(Objective):
@@ -65,7 +67,10 @@ class ClickBatches(ResidentBatches):
 
     def make(self, first: int, length: int, size_zyx: Sequence[int]) -> tuple[Tensor, Tensor]:
         rng = np.random.default_rng([*self.seed, 0, first])
-        images, labels = self.cut(self.draw(self._cases_of(first, length).ravel(), size_zyx, rng), size_zyx)
+        case, areas = self._cases_of(first, length).ravel(), (np.ptp(self._boxes_zyx, axis=1).max(1) + 1.0) ** 2
+        by_size = rng.choice(len(areas), len(case), p=areas / areas.sum())
+        case = np.where(rng.random(len(case)) < LARGE_SHARE, by_size, case)
+        images, labels = self.cut(self.draw(case, size_zyx, rng), size_zyx)
         if isinstance(self.sampling, AugmentedSampling):
             _degrade(images, rng)
         return images, labels
@@ -100,8 +105,8 @@ class ClickBatches(ResidentBatches):
         candidates = np.where(empty[:, None], anywhere, click).transpose(1, 0, 2)
 
         # A large nodule is first seen too close, and then from far enough to fit. What is no nodule may be, too.
-        fitting = ((last - first + 1) / (FILLED_SHARE * np.array(size_zyx))).max(1).clip(1)
-        zoom = np.where(empty, np.where(some(0.12), rng.uniform(1, 2, count), 1), np.where(some(0.75), fitting, 1))
+        fitting = (((last - first + 1) / size_zyx).max(1) / rng.uniform(*FILLED_SHARES, count)).clip(1)
+        zoom = np.where(empty, np.where(some(0.12), rng.uniform(1, 2, count), 1), np.where(some(0.7), fitting, 1))
         matrix = zoom[:, None, None] * np.eye(3)
         if isinstance(self.sampling, AugmentedSampling):
             matrix = matrix @ _turns(count, rng)

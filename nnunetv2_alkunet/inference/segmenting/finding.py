@@ -9,10 +9,10 @@ from scipy import ndimage
 
 from nnunetv2_alkunet.imaging import Box, Scan, Volume, crop, resample
 from nnunetv2_alkunet.inference.segmenting.model import ExportedModel
-from nnunetv2_alkunet.inference.segmenting.views import FILLED_SHARE
 
 REACH_MM = 3.0  # by which a click may miss its nodule
 LEAST_CONFIDENCE = 0.1
+FILLED_SHARE = 0.72  # a nodule that spans more of a view's side than this is looked at from further away
 ZOOM_STEP, MOST_ZOOM_STEPS = 1.2, 8
 STEPS_WHEN_CUT_OFF = 2
 FIRST_ZOOM_STEPS, DENSE_SHARE = (0, 4, 7), 0.3
