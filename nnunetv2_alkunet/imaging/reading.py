@@ -86,7 +86,7 @@ class ImageFile:
         try:
             self._reader.ReadImageInformation()
         except RuntimeError as error:
-            raise self._damaged(_cause(error)) from None
+            raise _damaged(self.file, _cause(error)) from None
         self.grid = Grid.of(self._reader)
         if self._reader.GetDimension() != 3 or self._reader.GetNumberOfComponents() != 1:
             raise AlkunetError(f"{file} is not a 3-D image with one value a voxel. Save it as a single volume.")
@@ -107,15 +107,14 @@ class ImageFile:
 
     @cached_property
     def _whole(self) -> Volume:
-        if self.file.name.lower().endswith((".nii", ".nii.gz")):
-            self._check_nifti_length()
+        require_whole_nifti(self.file)
         return Volume(self._execute(), self.grid)
 
     def _execute(self) -> np.ndarray:
         try:
             voxels_zyx = sitk.GetArrayFromImage(self._reader.Execute())
         except RuntimeError as error:
-            raise self._damaged(_cause(error)) from None
+            raise _damaged(self.file, _cause(error)) from None
         if voxels_zyx.dtype.kind == "f" and not np.isfinite(voxels_zyx).all():
             raise AlkunetError(f"{self.file} holds values that are not finite. Replace them: air is -1024 HU.")
         return voxels_zyx
@@ -131,32 +130,40 @@ class ImageFile:
             return False
         data = self.file.parent / name
         if not data.is_file():
-            raise self._damaged(f"its data file {name} is missing")
+            raise _damaged(self.file, f"its data file {name} is missing")
         if header.get("CompressedData", "False")[:1] in "Tt1":
-            self._require_bytes(data, data.stat().st_size, int(header.get("CompressedDataSize", 0)))
+            _require_bytes(self.file, data, data.stat().st_size, int(header.get("CompressedDataSize", 0)))
             return False
         voxel_bytes = sitk.Image([1, 1], self._reader.GetPixelID()).GetSizeOfPixelComponent()
-        self._require_bytes(data, data.stat().st_size, math.prod(self.grid.size_xyz) * voxel_bytes)
+        _require_bytes(self.file, data, data.stat().st_size, math.prod(self.grid.size_xyz) * voxel_bytes)
         return True
 
-    def _check_nifti_length(self) -> None:
-        """ITK reads a cut NIfTI file without complaint, and leaves the missing voxels at zero."""
-        offset, bits = (int(float(self._reader.GetMetaData(key))) for key in ("vox_offset", "bitpix"))
-        try:
-            with (gzip.open if self.file.suffix.lower() == ".gz" else open)(self.file, "rb") as stream:
-                length = stream.seek(0, 2)
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise self._damaged(str(error)) from None
-        self._require_bytes(self.file, length, offset + math.prod(self.grid.size_xyz) * bits // 8)
 
-    def _require_bytes(self, data: Path, length: int, needed: int) -> None:
-        if length < needed:
-            raise self._damaged(f"{data.name} is cut short, at {length:,} of {needed:,} bytes")
+def require_whole_nifti(file: Path) -> None:
+    """ITK reads a cut NIfTI file without complaint, and leaves the missing voxels at zero. Other formats pass."""
+    if not file.name.lower().endswith((".nii", ".nii.gz")):
+        return
+    reader = sitk.ImageFileReader()
+    reader.SetFileName(str(file))
+    try:
+        reader.ReadImageInformation()
+        with (gzip.open if file.suffix.lower() == ".gz" else open)(file, "rb") as stream:
+            length = stream.seek(0, 2)
+    except (RuntimeError, EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise _damaged(file, _cause(error)) from None
+    offset, bits = (int(float(reader.GetMetaData(key))) for key in ("vox_offset", "bitpix"))
+    _require_bytes(file, file, length, offset + math.prod(reader.GetSize()) * bits // 8)
 
-    def _damaged(self, cause: str) -> AlkunetError:
-        return AlkunetError(f"{self.file} cannot be read: {cause}. Download or export it again.")
+
+def _require_bytes(file: Path, data: Path, length: int, needed: int) -> None:
+    if length < needed:
+        raise _damaged(file, f"{data.name} is cut short, at {length:,} of {needed:,} bytes")
 
 
-def _cause(itk_error: RuntimeError) -> str:
+def _damaged(file: Path, cause: str) -> AlkunetError:
+    return AlkunetError(f"{file} cannot be read: {cause}. Download or export it again.")
+
+
+def _cause(itk_error: Exception) -> str:
     """ITK's last line, without the source location and the object's address."""
     return re.sub(r"^.*(ERROR|\(0x\w+\)): ", "", str(itk_error).strip().splitlines()[-1]).rstrip(".")
