@@ -20,7 +20,7 @@ from timing import HEADER, Timing, row
 from training_runs import FAST, Runs, overhead_row, time_to_dice_row
 from training_step import step_row
 
-STEP_SIZES = (((64, 64, 64), 4), ((48, 48, 48), 4), ((128, 128, 128), 2), ((40, 56, 40), 4))
+STEP_SIZES = (((64, 64, 64), 4), ((48, 48, 48), 4), ((128, 128, 128), 1), ((40, 56, 40), 4))
 GPU_ROWS = ("step", "overhead", "dice", "gpu-predict")
 ROWS = (*GPU_ROWS, "cpu-predict", "evaluate")
 

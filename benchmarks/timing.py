@@ -14,7 +14,8 @@ import psutil
 from nnunetv2_alkunet.experiment.jobs import program
 
 GIB = 2**30
-HEADER = "| What | Against | Theirs | Ours | Ratio | Peak memory, theirs | Peak memory, ours |\n|---|---|---:|---:|---:|---|---|"
+HEADER = """| What | Against | Theirs | Ours | Ratio | Peak memory, theirs | Peak memory, ours |
+|---|---|---:|---:|---:|---|---|"""
 
 
 @dataclass(frozen=True)

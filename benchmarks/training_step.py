@@ -12,7 +12,7 @@ from nnunetv2_alkunet.training.objective import Objective
 from nnunetv2_alkunet.training.recipe import Recipe
 from nnunetv2_alkunet.training.step import LossScale, TrainingStep, make_optimizer
 
-WARM_UP_STEPS, ROUNDS, STEPS_A_ROUND = 5, 5, 10
+WARM_UP_STEPS, ROUNDS, STEPS_A_ROUND = 5, 3, 10
 
 
 def step_time(size_zyx: Sequence[int], batch: int, *, tuned: bool) -> Timing:

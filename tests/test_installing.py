@@ -25,7 +25,8 @@ multiprocessing.cpu_count = lambda: 1
 images = sys.argv[1]
 sys.argv = "train 1 tiny 0 -tr {TRAINER} -device cpu".split()
 run_training_entry()
-sys.argv = [*"predict -d 1 -c tiny -f 0 -tr {TRAINER} -device cpu -npp 0 -nps 0 --disable_tta -o masks -i".split(), images]
+sys.argv = "predict -d 1 -c tiny -f 0 -tr {TRAINER} -device cpu -npp 0 -nps 0 --disable_tta -o masks -i".split()
+sys.argv.append(images)
 predict_entry_point()
 print("loaded from", sys.modules["nnunetv2_alkunet"].__file__)
 """
@@ -43,8 +44,8 @@ def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
     for name in ("nnunetv2_alkunet", "dataset_conversion"):
         shutil.copytree(CHECKOUT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ["pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE", "_alkunet_hook.py", "nnunetv2_alkunet.pth"]:
-        shutil.copy(CHECKOUT / name, folder)
+    for file in filter(Path.is_file, CHECKOUT.glob("[!.]*")):
+        shutil.copy(file, folder)
     for command in (
         ["init"],
         ["add", "."],

@@ -15,8 +15,8 @@ from nnunetv2_alkunet.errors import AlkunetError
 NOTICE = "The data are synthetic. These scores show that the network learns; they say nothing of its accuracy on CT."
 MARKER = "SYNTHETIC.txt"
 TRAINING_ID, TEST_ID, SCANS = 901, 902, {901: 15, 902: 4}
-TRAINER, PLANS, CONFIGURATION = "nnUNetTrainerALKUNetFast_4epochs", "ALKUNetPlans", "3d_fullres_width8"
-SHORT_RUN = {"steps_per_epoch": 40, "validation_steps": 2, "recipe": {"batch_size": 4, "learning_rate": 0.01}}
+TRAINER, PLANS, CONFIGURATION = "nnUNetTrainerALKUNetFast_3epochs", "ALKUNetPlans", "3d_fullres_width8"
+SHORT_RUN = {"steps_per_epoch": 30, "validation_steps": 2, "recipe": {"batch_size": 4, "learning_rate": 0.01}}
 
 
 def register(app: typer.Typer) -> None:

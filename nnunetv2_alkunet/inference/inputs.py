@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from nnunetv2.imageio.simpleitk_reader_writer import SimpleITKIO
 
 from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.imaging.reading import require_whole_nifti
 from nnunetv2_alkunet.inference.models import Model
 from nnunetv2_alkunet.inference.pipeline import Prepared
 
@@ -30,8 +32,12 @@ def prepare(case: str, files: Sequence[Path], models: Sequence[Model]) -> list[P
     expected = [f"{case}_{channel:04d}{models[0].file_ending}" for channel in range(models[0].channels)]
     if [file.name for file in files] != expected:
         raise AlkunetError(f"found {', '.join(file.name for file in files)}, but the model needs {', '.join(expected)}")
+    reader = models[0].plans.image_reader_writer_class()
+    if isinstance(reader, SimpleITKIO):
+        for file in files:
+            require_whole_nifti(file)
     try:
-        image, properties = models[0].plans.image_reader_writer_class().read_images([str(file) for file in files])
+        image, properties = reader.read_images([str(file) for file in files])
     except Exception as error:  # each of nnU-Net's readers has errors of its own
         raise AlkunetError(
             f"cannot read {', '.join(map(str, files))}: {str(error).strip().splitlines()[-1]}"
