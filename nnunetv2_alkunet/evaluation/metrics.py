@@ -45,4 +45,6 @@ NODULES = (
     Metric("nodules_missed", "Nodules missed", "per case", higher_is_better=False),
     Metric("nodules_false", "False nodules", "per case", higher_is_better=False),
 )
-ALL = (*OVERLAP, IOU, *SURFACE, *VOLUME, *NODULES, *TWO_CLASS)
+AT_IGNORED = Metric("nodules_false_touching_ignored", "Of these, at ignored voxels", "per case", higher_is_better=False)
+"""Shown only where it is not 0."""
+ALL = (*OVERLAP, IOU, *SURFACE, *VOLUME, *NODULES, AT_IGNORED, *TWO_CLASS)

@@ -38,7 +38,8 @@ def write_scores(rows: list[dict[str, Any]], file: Path) -> None:
 
 def read_scores(file: Path) -> list[dict[str, Any]]:
     """The rows of a per-case CSV, with those of the shown metrics that it holds."""
-    rows = read_table(file, ["case", "label", "format_version", *(metric.key for metric in metrics.OVERLAP)])
+    required = (*metrics.OVERLAP, *metrics.TWO_CLASS)
+    rows = read_table(file, ["case", "label", "format_version", *(metric.key for metric in required)])
     if not rows:
         raise AlkunetError(f"{file} has no rows. Write it again with `alkunet evaluate`.")
     keys = [metric.key for metric in metrics.ALL if metric.key.lower() in rows[0]]
@@ -51,7 +52,7 @@ def read_scores(file: Path) -> list[dict[str, Any]]:
                 f"{FORMAT_VERSION}. Write it again with `alkunet evaluate`."
             )
         values = {key: number if row[key.lower()] else nan for key, number in zip(keys, numbers, strict=True)}
-        if any(values[metric.key] < 0 or values[metric.key] > 1 for metric in metrics.OVERLAP):
+        if any(values[metric.key] < 0 or values[metric.key] > 1 for metric in required):
             raise AlkunetError(f"{file}: the row '{row['case']}' has a score outside 0 to 1. Write it again.")
-        scores.append({"case": row["case"], "label": row["label"], **values})
+        scores.append({"case": row["case"], "label": row["label"].removesuffix(".0"), **values})
     return scores

@@ -25,11 +25,12 @@ def print_summary(summary: Mapping[str, Any]) -> None:
     if several:
         table.add_column("Mean of labels", justify="right")
     for metric in metrics.ALL:
-        if metric.key not in summary["foreground_mean"]:
+        overall = summary["foreground_mean"].get(metric.key)
+        if overall is None or (metric is metrics.AT_IGNORED and not overall):
             continue
         cells = []
         for region, mean in summary["mean"].items():
             undefined = summary["undefined"][region][metric.key]
             cells.append(metric.format(mean[metric.key]) + (f" ({undefined} undefined)" if undefined else ""))
-        table.add_row(metric.title, *cells, *[metric.format(summary["foreground_mean"][metric.key])] * several)
+        table.add_row(metric.title, *cells, *[metric.format(overall)] * several)
     Console().print(table)

@@ -67,16 +67,20 @@ def fold_chart(scores: pd.DataFrame) -> str:
 def volume_chart(scores: pd.DataFrame) -> str:
     """Bland and Altman's plot for each model, with the mean difference and the central 95% of differences."""
     models = list(scores.groupby("model", sort=False))
+    means_mm3 = (scores["volume_ref_mm3"] + scores["volume_pred_mm3"]) / 2
+    powers = np.log10(means_mm3[means_mm3 > 0])
+    decades_mm3 = 10 ** np.floor([powers.min(), powers.max() + 1])
     with _panels(len(models), output := io.StringIO(), share_y=True) as axes:
         for axis, (name, cases), colour in zip(axes, models, cycle(_COLOURS)):
-            mean_mm3 = (cases["volume_ref_mm3"] + cases["volume_pred_mm3"]) / 2
+            mean_mm3 = means_mm3[cases.index]
             percent = (100 * cases["volume_error_mm3"] / mean_mm3)[mean_mm3 > 0]
-            axis.scatter(mean_mm3[mean_mm3 > 0], percent, 8, colour, alpha=0.4, linewidths=0, rasterized=True)
+            size, opacity = (8, 0.4) if len(percent) > 100 else (24, 0.8)
+            axis.scatter(mean_mm3[mean_mm3 > 0], percent, size, colour, alpha=opacity, linewidths=0, rasterized=True)
             low, high = percent.quantile([0.025, 0.975])
             for level, style in ((low, ":"), (percent.mean(), "-"), (high, ":")):
                 axis.axhline(level, color="#222222", linestyle=style, linewidth=1)
             title = f"{_short(name)}\nmean {percent.mean():+.1f}%, from {low:+.0f}% to {high:+.0f}%"
-            axis.set(xscale="log", xlabel="Mean of both volumes (mm³)", title=title)
+            axis.set(xscale="log", xlim=decades_mm3, xlabel="Mean of both volumes (mm³)", title=title)
             axis.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
             axis.xaxis.set_minor_formatter(NullFormatter())
         axes[0].set_ylabel("Prediction less reference (%)")

@@ -43,7 +43,10 @@ def shape_table(means: Records, tolerance_mm: float) -> Table:
         f"Surface Dice has a tolerance of {tolerance_mm:g} mm. Distances are undefined for a missed case, which is "
         "counted in brackets and scores 0 on surface Dice. Volume bias is the prediction less the reference."
     )
-    shown = (metrics.IOU, *metrics.SURFACE, *metrics.VOLUME, *metrics.NODULES)
+    shown = [metrics.IOU, *metrics.SURFACE, *metrics.VOLUME, *metrics.NODULES]
+    if any(record["mean"] for record in means if record["metric"] == metrics.AT_IGNORED.key):
+        shown.append(metrics.AT_IGNORED)
+        note += " A component that reaches beyond ignored voxels is false, though it may be a nodule with no label."
     return _means_table("shape", "Surfaces, volumes and nodule counts", means, shown, note, {})
 
 

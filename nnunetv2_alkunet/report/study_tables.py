@@ -39,7 +39,7 @@ def training_table(models: Records) -> Table:
     ]
     header = ["Model", "Trainer", "Configuration", "Patch", "GMAC a patch", "Epochs", "Training a fold", "Device"]
     note = (
-        "Times are means over folds, of the epochs alone, and compare only on one device. A GMAC is 10⁹ "
+        "Times are means over folds, without the final validation, and compare only on one device. A GMAC is 10⁹ "
         "multiply-accumulates of a forward pass; the paper calls them FLOPs."
     )
     records = [

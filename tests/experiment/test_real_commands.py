@@ -9,6 +9,7 @@ import pytest
 from nnunetv2_alkunet import ALKUNet
 from nnunetv2_alkunet.evaluation.masks import read_mask
 from nnunetv2_alkunet.experiment import process
+from nnunetv2_alkunet.report.costs import count_cost
 from nnunetv2_alkunet.report.findings import SHARED_RECIPE
 from tests.evaluation.test_command import alkunet
 from tests.nnunet import STOCK_TRAINER, Workspace
@@ -39,6 +40,8 @@ def test_plan_train_ensemble_and_compare(tmp_path, monkeypatch):
     assert (baseline["parameters"], baseline["epochs"], baseline["devices"]) == (5_647_874, [1], ["CPU"])
     assert stock["training_seconds"] > 0
     assert stock["macs_at_paper_size"] == pytest.approx(stock["macs_a_patch"] * (96 / 16) ** 3)
+    paper = count_cost(Path(narrow["folder"]), "nnUNetTrainerALKUNet", "3d_fullres")
+    assert (paper.parameters / 1e6, paper.macs_at_paper_size / 1e9) == pytest.approx((33.13, 266.1), abs=0.05)
     assert SHARED_RECIPE.format("unet3d") in findings["cautions"]
     assert "A line for each fold" in (results / "benchmark/report.html").read_text()
 

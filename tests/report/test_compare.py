@@ -102,6 +102,13 @@ def test_bare_folders_with_regions(tmp_path):
     assert {file.stem for file in (tmp_path / "out/tables").iterdir()} == {"overlap", "shape", "sizes", "mine"}
 
 
+def test_false_nodules_at_ignored_voxels_are_shown_apart(tmp_path):
+    references = write_masks(tmp_path / "masks", {"a": ball(4) + 2 * ball(2, (4, 4, 4))})
+    predictions = write_masks(tmp_path / "predicted", {"a": ball(4) + ball(3, (4, 4, 4)) + ball(1, (20, 20, 20))})
+    compare(references, {"m": predictions}, tmp_path / "out", dataset_json={"labels": {"nodule": 1, "ignore": 2}})
+    assert "| 1.00 | 0.00 | 2.00 | 1.00 |\n" in (tmp_path / "out/tables/shape.md").read_text("utf-8")
+
+
 def test_models_with_different_folds_are_refused_unless_the_folds_are_named(dataset):
     shutil.copytree(dataset / "exact/fold_1", dataset / "half/fold_1")
     with pytest.raises(AlkunetError, match=r"different folds \(exact has 0, 1; half has 1\)"):

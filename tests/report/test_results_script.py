@@ -29,6 +29,15 @@ def test_a_fold_kept_twice_is_refused(results):
         read_results(results, results / "cases.csv")
 
 
+def test_scores_saved_again_by_a_spreadsheet_give_the_same_tables(results):
+    before = result_tables(read_results(results, results / "cases.csv"))
+    file = results / "ours/fold_0.csv"
+    file.write_text(file.read_text().replace(",1,", ",1.0,").replace(",", ";").replace("_two_class", " two class"))
+    assert [table.rows for table in result_tables(read_results(results, results / "cases.csv"))] == [
+        table.rows for table in before
+    ]
+
+
 def test_a_later_format_is_refused(results):
     file = results / "ours/fold_0.csv"
     file.write_text(file.read_text().replace(",1\n", ",2\n"))
