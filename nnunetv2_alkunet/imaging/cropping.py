@@ -14,21 +14,23 @@ AIR_HU = -1024
 _TIE_BREAK_XYZ_MM = np.array([1e-5, 2.3e-5, 5.1e-5])
 
 
-def crop(scan: Scan, centre_xyz_mm: ArrayLike, *, size: int = 64, spacing_mm: float = 1.0) -> Volume:
+def crop(scan: Scan, centre_xyz_mm: ArrayLike, *, size: ArrayLike = 64, spacing_mm: ArrayLike = 1.0) -> Volume:
     """Cut the cube of `crop_grid` from a CT: whole HU as int16, interpolated linearly, air beyond the scan."""
     cube = resample(scan, crop_grid(scan.grid, centre_xyz_mm, size=size, spacing_mm=spacing_mm), fill=AIR_HU)
     limits = np.iinfo(np.int16)
     return Volume(np.rint(cube.voxels_zyx).clip(limits.min, limits.max).astype(np.int16), cube.grid)
 
 
-def crop_grid(scan_grid: Grid, centre_xyz_mm: ArrayLike, *, size: int = 64, spacing_mm: float = 1.0) -> Grid:
+def crop_grid(scan_grid: Grid, centre_xyz_mm: ArrayLike, *, size: ArrayLike = 64, spacing_mm: ArrayLike = 1.0) -> Grid:
     """A cube along the patient's L, P and S axes whose voxel `size // 2` is the scan's voxel nearest the centre.
 
     So the order in which a scan is stored does not change its crops, and at the scan's own spacing a crop is a copy.
+    `size` and `spacing_mm` may also be given for each of x, y and z.
     """
     nearest_xyz = np.rint(scan_grid.to_index_xyz(np.asarray(centre_xyz_mm) + _TIE_BREAK_XYZ_MM))
-    origin_xyz_mm = scan_grid.to_point_mm(nearest_xyz) - size // 2 * spacing_mm
-    return Grid((size,) * 3, (float(spacing_mm),) * 3, tuple(origin_xyz_mm.tolist()))
+    size_xyz, spacing_xyz_mm = np.full(3, size, int), np.full(3, spacing_mm, float)
+    origin_xyz_mm = scan_grid.to_point_mm(nearest_xyz) - size_xyz // 2 * spacing_xyz_mm
+    return Grid(tuple(size_xyz.tolist()), tuple(spacing_xyz_mm.tolist()), tuple(origin_xyz_mm.tolist()))
 
 
 def resample(scan: Scan, grid: Grid, *, fill: float = 0.0) -> Volume:

@@ -3,9 +3,13 @@
 import gzip
 import math
 import re
+import shutil
+import tempfile
+import weakref
 import zlib
 from functools import cached_property
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import SimpleITK as sitk
@@ -17,6 +21,7 @@ from nnunetv2_alkunet.imaging.geometry import Box, Grid, Scan, Volume
 
 IMAGE_ENDINGS = (".nii.gz", ".nii", ".mhd", ".mha", ".seg.nrrd", ".nrrd", ".nhdr")
 MAX_VOXELS = 2**31
+LARGE_BYTES = 2**28
 _LUNG_HU = (-1000, -200)
 _HEADER_BYTES = 1 << 16
 
@@ -73,7 +78,10 @@ def require_hounsfield(volume: Volume, source: str | Path) -> None:
 
 
 class ImageFile:
-    """A 3-D image file. Uncompressed MetaImage is read a block at a time; the rest is read once and kept."""
+    """A 3-D image file. Uncompressed MetaImage is read a block at a time; the rest is read once and kept.
+
+    From `LARGE_BYTES` on, NIfTI too is read in blocks, from a temporary copy if it is compressed.
+    """
 
     def __init__(self, file: Path) -> None:
         self.file = file
@@ -98,23 +106,55 @@ class ImageFile:
         self._is_raw = self._check_raw_length()
 
     def read(self, box: Box) -> Volume:
-        if not self._is_raw:
-            return self._whole.read(box)
         part = self.grid.part(box)
-        self._reader.SetExtractIndex([int(axis.start) for axis in box[::-1]])
-        self._reader.SetExtractSize(part.size_xyz)
-        return Volume(self._execute(), part)
+        if self._is_raw:
+            return Volume(self._block(self._reader, box), part)
+        if self._voxel_bytes * math.prod(self.grid.size_xyz) < LARGE_BYTES or box == self.grid.whole:
+            return self._whole.read(box)
+        if _is_nifti(self.file):
+            return Volume(self._block(self._uncompressed_nifti, box), part)
+        return Volume(self._finite(sitk.GetArrayViewFromImage(self._image)[box].copy()), part)
+
+    @property
+    def _voxel_bytes(self) -> int:
+        return sitk.Image([1, 1], self._reader.GetPixelID()).GetSizeOfPixelComponent()
 
     @cached_property
     def _whole(self) -> Volume:
         require_whole_nifti(self.file)
-        return Volume(self._execute(), self.grid)
+        return Volume(self._finite(sitk.GetArrayFromImage(self._execute(self._reader))), self.grid)
 
-    def _execute(self) -> np.ndarray:
+    @cached_property
+    def _image(self) -> sitk.Image:
+        return self._execute(self._reader)
+
+    @cached_property
+    def _uncompressed_nifti(self) -> sitk.ImageFileReader:
+        """ITK holds a NIfTI file twice over while it reads it whole, and unpacks it anew for each block."""
+        reader, file = sitk.ImageFileReader(), self.file
+        if file.suffix.lower() == ".gz":
+            folder = tempfile.mkdtemp()
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            file = Path(folder, "scan.nii")
+            with file.open("wb") as copy:
+                require_whole_nifti(self.file, copy)
+        else:
+            require_whole_nifti(file)
+        reader.SetFileName(str(file))
+        return reader
+
+    def _block(self, reader: sitk.ImageFileReader, box: Box) -> np.ndarray:
+        reader.SetExtractIndex([int(axis.start) for axis in box[::-1]])
+        reader.SetExtractSize(self.grid.part(box).size_xyz)
+        return self._finite(sitk.GetArrayFromImage(self._execute(reader)))
+
+    def _execute(self, reader: sitk.ImageFileReader) -> sitk.Image:
         try:
-            voxels_zyx = sitk.GetArrayFromImage(self._reader.Execute())
+            return reader.Execute()
         except RuntimeError as error:
             raise _damaged(self.file, _cause(error)) from None
+
+    def _finite(self, voxels_zyx: np.ndarray) -> np.ndarray:
         if voxels_zyx.dtype.kind == "f" and not np.isfinite(voxels_zyx).all():
             raise AlkunetError(f"{self.file} holds values that are not finite. Replace them: air is -1024 HU.")
         return voxels_zyx
@@ -134,25 +174,33 @@ class ImageFile:
         if header.get("CompressedData", "False")[:1] in "Tt1":
             _require_bytes(self.file, data, data.stat().st_size, int(header.get("CompressedDataSize", 0)))
             return False
-        voxel_bytes = sitk.Image([1, 1], self._reader.GetPixelID()).GetSizeOfPixelComponent()
-        _require_bytes(self.file, data, data.stat().st_size, math.prod(self.grid.size_xyz) * voxel_bytes)
+        _require_bytes(self.file, data, data.stat().st_size, math.prod(self.grid.size_xyz) * self._voxel_bytes)
         return True
 
 
-def require_whole_nifti(file: Path) -> None:
-    """ITK reads a cut NIfTI file without complaint, and leaves the missing voxels at zero. Other formats pass."""
-    if not file.name.lower().endswith((".nii", ".nii.gz")):
+def require_whole_nifti(file: Path, copy: BinaryIO | None = None) -> None:
+    """ITK reads a cut NIfTI file without complaint, and leaves the missing voxels at zero. Other formats pass.
+
+    `copy` receives the uncompressed bytes.
+    """
+    if not _is_nifti(file):
         return
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(file))
     try:
         reader.ReadImageInformation()
         with (gzip.open if file.suffix.lower() == ".gz" else open)(file, "rb") as stream:
+            if copy:
+                shutil.copyfileobj(stream, copy)
             length = stream.seek(0, 2)
     except (RuntimeError, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise _damaged(file, _cause(error)) from None
     offset, bits = (int(float(reader.GetMetaData(key))) for key in ("vox_offset", "bitpix"))
     _require_bytes(file, file, length, offset + math.prod(reader.GetSize()) * bits // 8)
+
+
+def _is_nifti(file: Path) -> bool:
+    return file.name.lower().endswith((".nii", ".nii.gz"))
 
 
 def _require_bytes(file: Path, data: Path, length: int, needed: int) -> None:

@@ -86,7 +86,7 @@ def _settle(model: ExportedModel, scan: Scan, click_xyz_mm: np.ndarray, zoom_ste
 
 def _view(model: ExportedModel, scan: Scan, centre_xyz_mm: np.ndarray, zoom_steps: int) -> Volume:
     spacing_xyz_mm = np.multiply(model.card.spacing_xyz_mm, ZOOM_STEP**zoom_steps)
-    return crop(scan, centre_xyz_mm, size=model.card.size_xyz[0], spacing_mm=spacing_xyz_mm[0])
+    return crop(scan, centre_xyz_mm, size=model.card.size_xyz, spacing_mm=spacing_xyz_mm)
 
 
 def _look(model: ExportedModel, view: Volume, click_xyz_mm: np.ndarray, *, mirrored: bool) -> _Sight | None:

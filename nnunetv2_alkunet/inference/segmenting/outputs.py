@@ -1,7 +1,7 @@
 """The files in the output folder."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from nnunetv2_alkunet.errors import AlkunetError
@@ -12,6 +12,7 @@ from nnunetv2_alkunet.measurement.slicer import write_seg_nrrd
 
 TABLE, REPORT = "nodules.csv", "report.html"
 LABELS, SLICER, DICOM_SEG, DICOM_SR = ".nii.gz", ".seg.nrrd", ".seg.dcm", ".sr.dcm"
+_SIDE_BY_SIDE_BYTES = 2**27  # each writer takes a copy of the labels
 
 
 def files_of(task: Task, folder: Path) -> dict[str, Path]:
@@ -46,6 +47,8 @@ def write_scan(task: Task, nodules: Sequence[Nodule], folder: Path, model_name: 
             pool.submit(write_volume, labels, files[LABELS]),
             pool.submit(write_seg_nrrd, labels, len(nodules), files[SLICER]),
         ]
+        if labels.voxels_zyx.nbytes > _SIDE_BY_SIDE_BYTES:
+            wait(images)
         if isinstance(task.source, DicomSeries):
             for ending in (DICOM_SEG, DICOM_SR):
                 files[ending].unlink(missing_ok=True)  # an earlier run's must not pass for this one's

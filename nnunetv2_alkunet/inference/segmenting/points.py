@@ -13,10 +13,9 @@ from numpy.typing import ArrayLike
 
 from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.imaging import Grid
-from nnunetv2_alkunet.tables import read_numbers, read_table
+from nnunetv2_alkunet.imaging.annotations import read_annotations
 
 MOST_POINTS_A_SCAN = 5000
-_COLUMNS = ("coordX", "coordY", "coordZ")
 
 
 class Coordinates(str, Enum):
@@ -74,23 +73,13 @@ def read_points(points: ArrayLike | str | Path, coordinates: Coordinates | str |
         return Points({None: _as_points(points, "the points given")}, declared or Coordinates.LPS)
     file = Path(points)
     if file.suffix.lower() not in (".json", ".fcsv"):
-        return Points(dict(read_point_table(file)), declared or Coordinates.LPS)
+        if not (of_scan := read_annotations(file)):
+            raise AlkunetError(f"{file} has no row under its header. Add a row for each point.")
+        return Points({name: np.array(own) for name, own in of_scan.items()}, declared or Coordinates.LPS)
     positions, own = _read_markups(file)
     if declared not in (None, own):
         raise AlkunetError(f"{file} says that its points are {own.name}. Leave out --coordinates.")
     return Points({None: _as_points(positions, f"the points of {file}")}, own)
-
-
-def read_point_table(file: Path) -> list[tuple[str, np.ndarray]]:
-    rows = read_table(file, ["seriesuid", *_COLUMNS])
-    of_scan: dict[str, list[list[float]]] = {}
-    for row, point_xyz in zip(rows, read_numbers(rows, _COLUMNS, file), strict=True):
-        if not row["seriesuid"]:
-            raise AlkunetError(f"{file}: the row with coordX {row['coordx']} has no seriesuid. Fill it in.")
-        of_scan.setdefault(row["seriesuid"], []).append(point_xyz)
-    if not of_scan:
-        raise AlkunetError(f"{file} has no row under its header. Add a row for each point.")
-    return [(name, np.array(points_xyz)) for name, points_xyz in of_scan.items()]
 
 
 def _as_points(values: ArrayLike, what: str) -> np.ndarray:
