@@ -22,6 +22,7 @@ def run(
         bool, typer.Option("--cross-validate", help="Score clicks on the held-out nodules, and calibrate volumes.")
     ] = False,
     half: Annotated[bool, typer.Option("--half", help="Store the weights as float16.")] = False,
+    credit: Annotated[str | None, typer.Option(help="For the training data. Default: that in dataset.json.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write a trained model as one ONNX file, for `alkunet segment --model` and for other programs."""
@@ -35,6 +36,7 @@ def run(
         dataset=dataset,
         cross_validate=cross_validate,
         half=half,
+        credit=credit,
         overwrite=overwrite,
     )
     typer.echo(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB) from fold {', '.join(card.folds)}.")

@@ -37,6 +37,7 @@ def export(
     dataset: str | Path | None = None,
     cross_validate: bool = False,
     half: bool = False,
+    credit: str | None = None,
     overwrite: bool = False,
 ) -> Card:
     """Write the mean of a model's folds as an ONNX graph from HU to logits, checked against PyTorch.
@@ -47,6 +48,7 @@ def export(
         cross_validate: click on each numbered fold's held-out nodules as `segment` would. That gives the card's
             scores, the volume intervals, and `<output>_cases.csv`.
         half: store the weights as float16, which halves the file. It still computes in float32.
+        credit: for the training data, shown in each report; by default `reference` in dataset.json.
     """
     model_dir, output = Path(model_dir), Path(output)
     table = output.with_name(f"{output.stem}_cases.csv")
@@ -59,7 +61,7 @@ def export(
     graph, card = to_graph(files, half=half)
     data = TrainingData.find(card.name.split("/")[0], dataset, required=cross_validate)
     card = replace(card, trained_on=data.digests(card.folds) if data else None, scores=_stored_scores(model_dir))
-    rows = []
+    card, rows = replace(card, credit=credit or card.credit), []
     if data and cross_validate:
         rows = _cross_validate(model_dir, checkpoint, data, half=half)
         card = replace(card, scores=validation.summarise(rows), intervals=validation.calibrate(rows))

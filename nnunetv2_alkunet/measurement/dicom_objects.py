@@ -57,9 +57,9 @@ def write_dicom(
             sources = _headers(series, heights)
             seg = _segmentation(sources, labels.voxels_zyx[heights], len(measurements), model_name)
             sr = _report(seg, sources, measurements)
-        except (AttributeError, ValueError, TypeError) as error:
+        except (AttributeError, KeyError, ValueError, TypeError) as error:
             raise AlkunetError(
-                f"no DICOM-SEG and SR were written for series {series.uid}, whose headers are incomplete ({error}). "
+                f"no DICOM-SEG and SR were written for series {series.uid}, whose headers are incomplete ({error!r}). "
                 "Export the series again with its study and frame of reference."
             ) from error
         for content, file in ((seg, seg_file), (sr, sr_file)):

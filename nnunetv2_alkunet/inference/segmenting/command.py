@@ -83,7 +83,8 @@ def segment(
     inputs = [model_file, *([Path(points)] if isinstance(points, str | Path) else [])]
     outputs.check_folder(result.folder, tasks, inputs, overwrite=overwrite)
     if elsewhere:
-        result.notes.append(f"{elsewhere} of the table's points are of other scans, and were passed over.")
+        some = ", ".join(map(repr, elsewhere[:3])) + ", ..." * (len(elsewhere) > 3)
+        result.notes.append(f"passed over the points of {len(elsewhere)} seriesuid that match no scan here: {some}")
 
     report = NoduleReport(network.card.name, network.card.scores, network.card.credit)
     total = sum(len(task.clicks_xyz_mm) for task in tasks)

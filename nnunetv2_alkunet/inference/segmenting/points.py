@@ -28,20 +28,11 @@ class Coordinates(str, Enum):
             return grid.to_point_mm(points_xyz)
         return points_xyz * (-1, -1, 1) if self is Coordinates.RAS else points_xyz
 
-
-@dataclass(frozen=True)
-class Points:
-    """Each scan's points, (n, 3). Those that name no scan are under None."""
-
-    of_scan: dict[str | None, np.ndarray]
-    coordinates: Coordinates
-
-    def in_scan(self, key: str | None, grid: Grid, name: str) -> np.ndarray:
+    def in_scan(self, given_xyz: np.ndarray, grid: Grid, name: str) -> np.ndarray:
         """As LPS millimetres, all inside the scan."""
-        given_xyz = self.of_scan[key]
         if len(given_xyz) > MOST_POINTS_A_SCAN:
             raise AlkunetError(f"{name} has {len(given_xyz)} points. Keep the likeliest {MOST_POINTS_A_SCAN} at most.")
-        points_xyz_mm = self.coordinates.to_lps_mm(given_xyz, grid)
+        points_xyz_mm = self.to_lps_mm(given_xyz, grid)
         for number, point_xyz_mm in enumerate(points_xyz_mm):
             if not grid.contains(point_xyz_mm):
                 raise self._outside(number, given_xyz, grid, name)
@@ -51,16 +42,24 @@ class Points:
         corners_mm = grid.corners_mm()
         spans = zip("xyz", corners_mm.min(0), corners_mm.max(0), strict=True)
         extent = ", ".join(f"{axis} {low:.1f} to {high:.1f}" for axis, low, high in spans)
-        others = [other for other in Coordinates if other is not self.coordinates]
+        others = [other for other in Coordinates if other is not self]
         if fitting := [other for other in others if grid.contains(other.to_lps_mm(given_xyz, grid))]:
             fix = f"As {fitting[0].name} coordinates it would fit: if they are, pass --coordinates {fitting[0].value}."
         else:
             fix = f"Neither {others[0].name} nor {others[1].name} coordinates would fit. Check that it is of this scan."
         return AlkunetError(
             f"point {number + 1} ({', '.join(f'{value:g}' for value in given_xyz[number])}), read as "
-            f"{self.coordinates.name}, lies outside {name}, whose {' × '.join(map(str, grid.size_xyz))} voxels span "
+            f"{self.name}, lies outside {name}, whose {' × '.join(map(str, grid.size_xyz))} voxels span "
             f"{extent} mm in LPS. {fix}"
         )
+
+
+@dataclass(frozen=True)
+class Points:
+    """Each scan's points, (n, 3). Those that name no scan are under None."""
+
+    of_scan: dict[str | None, np.ndarray]
+    coordinates: Coordinates
 
 
 def read_points(points: ArrayLike | str | Path, coordinates: Coordinates | str | None = None) -> Points:

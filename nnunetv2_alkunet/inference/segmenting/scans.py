@@ -1,6 +1,7 @@
 """The scans under a path, and which of them the points are for."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -61,8 +62,8 @@ class Task:
         return scan
 
 
-def plan_tasks(path: Path, points: Points, series: str | None, output: Path) -> tuple[list[Task], int]:
-    """A task for each scan with points, checked against its header, and how many points are of other scans."""
+def plan_tasks(path: Path, points: Points, series: str | None, output: Path) -> tuple[list[Task], list[str]]:
+    """A task for each scan with points, checked against its header, and the table's names that match no scan."""
     sources = _find_sources(path, output)
     if series is not None:
         if series not in sources:
@@ -71,22 +72,29 @@ def plan_tasks(path: Path, points: Points, series: str | None, output: Path) -> 
     if None in points.of_scan and len(sources) > 1:
         raise AlkunetError(f"{path} holds {len(sources)} scans: {_some(sources)}. Choose one with --series.")
 
-    tasks, elsewhere = [], 0
+    # File systems and spreadsheets change a name's letter case and the encoding of its accents.
+    name_of_spelling = {_spelling(name): name for name in sources}
+    points_of_scan, elsewhere = defaultdict(list), []
     for key, points_xyz in points.of_scan.items():
-        name = next(iter(sources)) if key is None else key
-        if name not in sources:
-            elsewhere += len(points_xyz)
-            continue
+        if key is None or key in sources:
+            points_of_scan[key or next(iter(sources))].append(points_xyz)
+        elif _spelling(key) in name_of_spelling:
+            points_of_scan[name_of_spelling[_spelling(key)]].append(points_xyz)
+        else:
+            elsewhere.append(key)
+
+    tasks = []
+    for name, given in points_of_scan.items():
         source, *namesakes = sources[name]
         if namesakes:
             raise AlkunetError(
                 f"{_place(source)} and {_place(namesakes[0])} both go by {name}. Name a path that holds only the CT."
             )
         grid = source.grid if isinstance(source, DicomSeries) else open_scan(source).grid
-        tasks.append(Task(name, source, grid, points.in_scan(key, grid, str(_place(source)))))
+        tasks.append(Task(name, source, grid, points.coordinates.in_scan(np.vstack(given), grid, str(_place(source)))))
     if not tasks:
         raise AlkunetError(
-            f"no seriesuid in the table, such as {next(iter(points.of_scan))}, is a scan in {path}. It must be a "
+            f"no seriesuid in the table, such as {elsewhere[0]}, is a scan in {path}. It must be a "
             f"file's name without its ending, or a series UID: {_some(sources)}."
         )
     return tasks, elsewhere
@@ -108,6 +116,10 @@ def _find_sources(path: Path, output: Path) -> Mapping[str, Sequence[Source]]:
     if not sources:
         raise AlkunetError(f"{path} holds no CT in DICOM, NIfTI, MetaImage or NRRD. Check the path.")
     return sources
+
+
+def _spelling(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _place(source: Source) -> Path:
