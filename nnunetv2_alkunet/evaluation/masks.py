@@ -3,10 +3,12 @@
 import gzip
 import json
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+import imagecodecs
 import nibabel
 import numpy as np
 
@@ -124,9 +126,21 @@ def _nifti_layout(block: bytes) -> _NiftiLayout:
     )
 
 
+def _inflate(packed: bytes) -> bytes:
+    """libdeflate is about four times as fast as zlib on masks, but reads only the first part of a file made of several.
+
+    The checksum at a file's end is its last part's, so it tells whether the first was all.
+    """
+    with suppress(RuntimeError, ValueError):
+        content = bytes(imagecodecs.gzip_decode(packed))
+        if content and imagecodecs.deflate_crc32(content) == int.from_bytes(packed[-8:-4], "little"):
+            return content
+    return gzip.decompress(packed)
+
+
 def _read_nifti(file: Path) -> Mask:
-    """Inflating the file in one call and parsing only its header is three times as fast as any image loader."""
-    content = gzip.decompress(file.read_bytes()) if file.suffix.lower() == ".gz" else file.read_bytes()
+    """Inflating the file in one call and parsing only its header is several times as fast as an image loader."""
+    content = _inflate(file.read_bytes()) if file.suffix.lower() == ".gz" else file.read_bytes()
     second = nibabel.Nifti2Header.sizeof_hdr
     is_second = second in (int.from_bytes(content[:4], "little"), int.from_bytes(content[:4], "big"))
     layout = _nifti_layout(content[: second if is_second else nibabel.Nifti1Header.sizeof_hdr])

@@ -1,3 +1,5 @@
+import gzip
+
 import imageio.v3
 import nibabel
 import numpy as np
@@ -36,6 +38,14 @@ def test_nifti_with_scaling_extension_metres_and_a_fourth_axis(tmp_path, kind, b
     volume = read_mask(tmp_path / "mask.nii.gz")
     np.testing.assert_array_equal(volume.voxels_zyx, VOXELS)
     assert volume.spacing_zyx_mm == pytest.approx((3, 2, 1))
+
+
+@pytest.mark.parametrize("ending", [b"", gzip.compress(b""), bytes(8)], ids=["none", "empty part", "zeros"])
+@pytest.mark.parametrize("parts", [1, 2, 5])
+def test_nifti_compressed_in_parts_or_padded(tmp_path, parts, ending):
+    content = np.frombuffer(write_mask(tmp_path / "mask.nii", VOXELS).read_bytes(), np.uint8)
+    (tmp_path / "mask.nii.gz").write_bytes(b"".join(map(gzip.compress, np.array_split(content, parts))) + ending)
+    np.testing.assert_array_equal(read_mask(tmp_path / "mask.nii.gz").voxels_zyx, VOXELS)
 
 
 def test_a_mask_saved_again_by_itk_is_on_the_same_grid_when_sform_and_qform_differ(tmp_path):
