@@ -1,12 +1,15 @@
-"""Writing files so that a half-written one never passes for whole."""
+"""Writing files so that a half-written one never passes for whole, and reading JSON."""
 
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from nnunetv2_alkunet.errors import AlkunetError
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -30,9 +33,20 @@ def written_whole(file: str | Path, *, durable: bool = False) -> Iterator[Path]:
                     os.fsync(stream.fileno())
             part.replace(file.with_name(part.name))
     finally:
-        for part in folder.iterdir():
-            part.unlink()
-        folder.rmdir()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Delete what a process that was killed in `written_whole` left in `folder`."""
+    for leftover in list(folder.glob(f".{'[0-9a-f]' * 12}{PARTIAL_SUFFIX}")):
+        shutil.rmtree(leftover)
+
+
+def read_json(file: Path) -> Any:
+    try:
+        return json.loads(file.read_bytes())
+    except ValueError as error:
+        raise AlkunetError(f"{file} is not valid JSON ({error}). Mend it or write it again.") from error
 
 
 def write_json(content: Any, file: str | Path) -> None:

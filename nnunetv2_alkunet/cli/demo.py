@@ -1,6 +1,5 @@
 """`alkunet demo`: the whole way from scans to scores, on phantoms, through the commands that real data take."""
 
-import json
 import os
 import shlex
 import shutil
@@ -11,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.files import read_json, write_json
 
 NOTICE = "The data are synthetic. These scores show that the network learns; they say nothing of its accuracy on CT."
 MARKER = "SYNTHETIC.txt"
@@ -39,8 +39,10 @@ def demo(folder: str | Path = "demo") -> dict[str, Any]:
     for number, scans in SCANS.items():
         source, raw = folder / f"phantoms{number}", homes["nnUNet_raw"]
         write_phantom_luna16(source, scans=scans, seed=number)
-        convert_luna16(source, source / "xml", number, ConversionSettings(size=32), name="Phantoms", raw=raw)
-        datasets[number] = f"Dataset{number}_Phantoms"
+        done = convert_luna16(source, source / "xml", number, ConversionSettings(size=32), name="Phantoms", raw=raw)
+        if done.problems:
+            raise AlkunetError(done.summary())
+        datasets[number] = done.folder.name
 
     _run(
         homes,
@@ -57,9 +59,9 @@ def demo(folder: str | Path = "demo") -> dict[str, Any]:
         1,
     )
     plans_file = homes["nnUNet_preprocessed"] / datasets[TRAINING_ID] / f"{PLANS}.json"
-    plans = json.loads(plans_file.read_bytes())
+    plans = read_json(plans_file)
     plans["configurations"][CONFIGURATION].update(SHORT_RUN)
-    plans_file.write_text(json.dumps(plans, indent=2))
+    write_json(plans, plans_file)
     _run(homes, "nnUNetv2_train", TRAINING_ID, CONFIGURATION, 0, "-tr", TRAINER, "-p", PLANS, "-device", "cpu")
 
     model = homes["nnUNet_results"] / datasets[TRAINING_ID] / f"{TRAINER}__{PLANS}__{CONFIGURATION}"

@@ -1,12 +1,10 @@
 """The entry point: gathers the subcommands and prints a user's mistake as one line."""
 
-import importlib
-import pkgutil
 import sys
 
 import typer
 
-from nnunetv2_alkunet import cli
+from nnunetv2_alkunet.cli import benchmark, compare, convert, demo, evaluate, export, predict, segment
 from nnunetv2_alkunet.errors import AlkunetError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -17,9 +15,8 @@ def _describe() -> None:
     """ALKU-Net for nnU-Net v2. Planning and training go through nnU-Net's own commands."""
 
 
-for _module in pkgutil.iter_modules(cli.__path__):
-    if _module.name != "main":
-        importlib.import_module(f"{cli.__name__}.{_module.name}").register(app)
+for _command in (segment, demo, convert, predict, evaluate, compare, benchmark, export):
+    _command.register(app)
 
 
 def main() -> None:

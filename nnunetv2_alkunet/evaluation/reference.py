@@ -1,6 +1,5 @@
 """A folder of reference masks, and what the dataset around it adds: labels, folds, images, readers and `cases.csv`."""
 
-import json
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -15,15 +14,9 @@ from nnunetv2_alkunet.evaluation.batch import map_cases, name_some
 from nnunetv2_alkunet.evaluation.boxes import occupied_boxes
 from nnunetv2_alkunet.evaluation.labels import Labels
 from nnunetv2_alkunet.evaluation.masks import find_masks, read_mask
+from nnunetv2_alkunet.files import read_json
 
 MAX_UNDECLARED_LABELS = 255
-
-
-def read_json(file: Path) -> Any:
-    try:
-        return json.loads(file.read_bytes())
-    except ValueError as error:
-        raise AlkunetError(f"{file} is not valid JSON ({error}). Mend it or write it again.") from error
 
 
 @dataclass(frozen=True)

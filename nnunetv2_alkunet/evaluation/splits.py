@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.evaluation.reference import Reference, read_json
+from nnunetv2_alkunet.evaluation.reference import Reference
+from nnunetv2_alkunet.files import read_json
 
 SPLITS_NAME = "splits_final.json"
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.evaluation.reference import read_json
 from nnunetv2_alkunet.evaluation.splits import SPLITS_NAME
 from nnunetv2_alkunet.experiment.catalogue import Entry
+from nnunetv2_alkunet.files import read_json
 
 _VARIABLES = ("nnUNet_raw", "nnUNet_preprocessed", "nnUNet_results")
 _NAME = re.compile(r"Dataset(\d{3,})_.+")

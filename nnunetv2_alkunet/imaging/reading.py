@@ -7,6 +7,8 @@ import shutil
 import tempfile
 import weakref
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
@@ -60,11 +62,20 @@ def read_volume(path: str | Path) -> Volume:
 
 def write_volume(volume: Volume, file: str | Path) -> None:
     """Write in the format that the ending names, whole or not at all. A boolean mask becomes uint8."""
+    with written_image(file) as partial:
+        sitk.WriteImage(volume.to_image(), partial)
+
+
+@contextmanager
+def written_image(file: str | Path) -> Iterator[Path]:
+    """`written_whole` for ITK, which leaves a cut NIfTI file on a full disk and does not complain."""
     with written_whole(file) as partial:
         try:
-            sitk.WriteImage(volume.to_image(), partial)
-        except RuntimeError as error:
-            raise OSError(f"{file} could not be written: {_cause(error)}") from None
+            yield partial
+            require_whole_nifti(partial)
+        except (RuntimeError, AlkunetError) as error:
+            cause = _cause(error) if isinstance(error, RuntimeError) else "it came out cut short. Is the disk full?"
+            raise OSError(f"{file} could not be written: {cause}") from None
 
 
 def require_hounsfield(volume: Volume, source: str | Path) -> None:

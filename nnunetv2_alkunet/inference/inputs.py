@@ -38,10 +38,9 @@ def prepare(case: str, files: Sequence[Path], models: Sequence[Model]) -> list[P
             require_whole_nifti(file)
     try:
         image, properties = reader.read_images([str(file) for file in files])
-    except Exception as error:  # each of nnU-Net's readers has errors of its own
-        raise AlkunetError(
-            f"cannot read {', '.join(map(str, files))}: {str(error).strip().splitlines()[-1]}"
-        ) from error
+    except Exception as error:  # each of nnU-Net's readers has its own, and an empty one for unequal channels
+        cause = str(error).strip().rpartition("\n")[2] or "the channels differ in size or spacing"
+        raise AlkunetError(f"cannot read {', '.join(map(str, files))}: {cause}") from error
     if len(image) != models[0].channels:
         raise AlkunetError(f"{files[0]} holds {len(image)} channels, but the model needs {models[0].channels}")
     if not np.isfinite(image).all():

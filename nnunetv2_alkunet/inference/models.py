@@ -1,7 +1,8 @@
 """A trained model, read from its results folder."""
 
-import json
+import io
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,7 @@ from torch import nn
 
 from nnunetv2_alkunet.architecture import build_network, is_ours
 from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.files import read_json
 from nnunetv2_alkunet.training.checkpoints import FINAL, read_checkpoint
 
 
@@ -60,8 +62,8 @@ def load_model(checkpoint_files: Sequence[Path]) -> Model:
     """The folds of one model, on the CPU."""
     folder = checkpoint_files[0].parent.parent
     checkpoints = [read_checkpoint(file) for file in checkpoint_files]
-    plans = PlansManager(_read_json(folder / "plans.json"))
-    dataset_json = _read_json(folder / "dataset.json")
+    plans = PlansManager(read_json(folder / "plans.json"))
+    dataset_json = read_json(folder / "dataset.json")
     configuration = plans.get_configuration(checkpoints[0]["init_args"]["configuration"])
     if configuration.previous_stage_name:
         raise AlkunetError(f"{folder} is the second stage of a cascade: predict it with nnUNetv2_predict")
@@ -91,15 +93,11 @@ def _built_by_its_trainer(checkpoint_file: Path) -> nn.Module:
     # Imported here: it loads all of nnU-Net's training code, which takes seconds.
     from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
 
-    predictor = nnUNetPredictor(device=torch.device("cpu"))
-    fold_folder = checkpoint_file.parent
-    folds = [fold_folder.name.removeprefix("fold_")]
-    predictor.initialize_from_trained_model_folder(str(fold_folder.parent), folds, checkpoint_file.name)
+    folder, folds = checkpoint_file.parent.parent, [checkpoint_file.parent.name.removeprefix("fold_")]
+    with redirect_stdout(io.StringIO()):  # it would report the CPU, where the network is only built
+        predictor = nnUNetPredictor(device=torch.device("cpu"))
+        try:
+            predictor.initialize_from_trained_model_folder(str(folder), folds, checkpoint_file.name)
+        except RuntimeError as error:
+            raise AlkunetError(f"nnU-Net cannot load {folder}: {error}") from error
     return getattr(predictor.network, "_orig_mod", predictor.network)
-
-
-def _read_json(file: Path) -> dict[str, Any]:
-    try:
-        return json.loads(file.read_bytes())
-    except ValueError as error:
-        raise AlkunetError(f"{file} is not valid JSON: {error}") from error

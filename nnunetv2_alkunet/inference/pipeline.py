@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.files import written_whole
+from nnunetv2_alkunet.imaging.reading import written_image
 from nnunetv2_alkunet.inference.models import Model
 from nnunetv2_alkunet.inference.tiling import SlidingWindow
 from nnunetv2_alkunet.threads import forked, mapped_ahead
@@ -115,5 +116,5 @@ def _write(
         with written_whole(f"{stem}.npz") as partial:
             np.savez_compressed(partial, probabilities=probabilities)
             save_pickle(properties[0], partial.with_suffix(".pkl"))
-    with written_whole(f"{stem}{first.file_ending}") as partial:
+    with written_image(f"{stem}{first.file_ending}") as partial:
         first.plans.image_reader_writer_class().write_seg(mask, str(partial), properties[0])

@@ -1,6 +1,5 @@
 """`alkunet predict`: what `nnUNetv2_predict` and `nnUNetv2_ensemble` write, in one resumable go."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,7 @@ import torch
 
 from nnunetv2_alkunet.devices import check_device
 from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.files import write_json
+from nnunetv2_alkunet.files import read_json, remove_leftovers, write_json
 from nnunetv2_alkunet.inference.inputs import find_cases, prepare
 from nnunetv2_alkunet.inference.models import Model, find_checkpoints, load_model
 from nnunetv2_alkunet.inference.pipeline import predict_cases
@@ -126,7 +125,7 @@ def _claim_output(
 ) -> set[str]:
     """Leave in `output` only masks that this run would write too, and return the cases that are finished."""
     record_file, masks = output / RECORD, sorted(output.glob(f"[!.]*{ending}"))
-    same_run = record_file.is_file() and json.loads(record_file.read_bytes()) == record
+    same_run = record_file.is_file() and read_json(record_file) == record
     if not same_run:
         if foreign := [mask.name for mask in masks if mask.name.removesuffix(ending) not in cases]:
             raise AlkunetError(f"{output} holds other files, such as {foreign[0]}: choose another folder")
@@ -137,6 +136,7 @@ def _claim_output(
                 f"{output} holds masks from other images, weights or options: choose another folder, or use --overwrite"
             )
 
+    remove_leftovers(output)
     finished = set()
     for case, files in cases.items():
         mask, *probabilities = (output / f"{case}{suffix}" for suffix in (ending, ".npz", ".pkl"))

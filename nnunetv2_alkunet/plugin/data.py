@@ -54,6 +54,9 @@ def _share() -> float:
 
 def _read(dataset: Any, name: str) -> Case:
     image, labels, _, properties = dataset.load_case(name)
+    image = np.array(image[:])
+    if not np.isfinite(image).all():
+        raise AlkunetError(f"the case {name} holds NaN or infinite values: mend its image, and preprocess again")
     foreground, annotated = [], None
     for key, voxels in properties["class_locations"].items():
         if len(voxels):
@@ -62,4 +65,4 @@ def _read(dataset: Any, name: str) -> Case:
                 annotated = voxels_zyx
             else:
                 foreground.append(voxels_zyx)
-    return Case(np.array(image[:]), np.array(labels[:])[0], foreground, annotated)
+    return Case(image, np.array(labels[:])[0], foreground, annotated)

@@ -10,16 +10,15 @@ TUNED_PATCH_VOXELS = 48**3
 
 
 class nnUNetTrainerALKUNetFast(nnUNetTrainerALKUNet):
-    """A narrow network, large batches, a high rate, and small crops for most of the run."""
+    """A narrow network, large batches and a high rate, for 64,000 samples in all."""
 
     default_recipe = Recipe(
-        epochs=12,
+        epochs=16,
         validation_steps=4,
         batch_size=16,
         learning_rate=3e-3,
         weight_decay=0.05,
         second_moment_decay=0.99,
-        small_crop_share=0.8,
     )
     preferred_keywords: ClassVar[dict[str, Any]] = {"width": 16}
 

@@ -9,6 +9,8 @@ from batchgeneratorsv2.transforms.spatial.spatial import SpatialTransform
 from nnunetv2.paths import nnUNet_raw
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
+from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.evaluation.batch import name_some
 from nnunetv2_alkunet.plugin.data import load_resident
 from nnunetv2_alkunet.plugin.splits import ensure_split
 from nnunetv2_alkunet.training.batches import Batch, ResidentBatches, middles
@@ -19,13 +21,21 @@ class FeedingTrainer(nnUNetTrainer):
     """The part of the trainer that splits the cases and makes batches of them."""
 
     seed: int
+    trained_on: set[str]
 
     def do_split(self) -> tuple[list[str], list[str]]:
         if self.fold != "all":
             table = Path(nnUNet_raw) / self.plans_manager.dataset_name / "cases.csv" if nnUNet_raw.is_set() else None
             cases = self.dataset_class.get_identifiers(self.preprocessed_dataset_folder)
             ensure_split(Path(self.preprocessed_dataset_folder_base) / "splits_final.json", table, cases, self.fold)
-        return super().do_split()
+        training, validation = super().do_split()
+        if self.fold != "all" and (seen := self.trained_on & set(validation)):
+            raise AlkunetError(
+                f"the split has changed: fold {self.fold} was trained on {name_some(seen)}, on which it would now be "
+                "scored. Restore splits_final.json, or train the fold again without --c and --val"
+            )
+        self.trained_on |= set(training)
+        return training, validation
 
     def get_dataloaders(self) -> tuple[Any, Any]:
         rotation, in_plane, self._loaded_size, mirror_axes = (

@@ -71,9 +71,9 @@ def validate(trainer: Any, *, save_probabilities: bool) -> None:
 
 def _score(trainer: Any, folder: Path, cases: list[str]) -> None:
     references = Path(trainer.preprocessed_dataset_folder_base) / "gt_segmentations"
-    summary = evaluate(
-        references, folder, folder / "summary.json", dataset_json=trainer.dataset_json, cases=cases, overlap_only=True
-    )
+    # By index, as it was trained: nnU-Net accepts a label whose origin or direction differs from its image's.
+    options = {"dataset_json": trainer.dataset_json, "cases": cases, "overlap_only": True, "by_index": True}
+    summary = evaluate(references, folder, folder / "summary.json", **options)
     for label, means in summary["mean"].items():
         trainer.logger.log_summary(f"final_val/class_{label}_dice", means["Dice"])
     means = summary["foreground_mean"]

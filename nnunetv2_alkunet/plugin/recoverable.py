@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
 from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.files import remove_leftovers
 from nnunetv2_alkunet.plugin.stored import check_same_model
 from nnunetv2_alkunet.training import checkpoints
 from nnunetv2_alkunet.training.checkpoints import BEST, LATEST, CheckpointWriter, read_checkpoint, stored_checkpoints
@@ -30,6 +31,7 @@ class RecoverableTrainer(nnUNetTrainer):
         super().__init__(plans, configuration, fold, dataset_json, device)
         self.steps_done = 0
         self.seed = 0
+        self.trained_on: set[str] = set()
         self.save_every = math.inf
         self._resumed = False
         self._earlier_seconds = 0.0
@@ -66,7 +68,7 @@ class RecoverableTrainer(nnUNetTrainer):
             self.print_to_log_file(
                 f"This fold was trained before. That run is now in {place}; delete it if not needed."
             )
-        checkpoints.remove_leftovers(folder)
+        remove_leftovers(folder)
 
     def release_folder(self) -> None:
         self._lock.release()
@@ -113,6 +115,7 @@ class RecoverableTrainer(nnUNetTrainer):
         )
         self.steps_done = self.current_epoch * length + min(own["steps_into_epoch"], length - 1)
         self.seed, self._earlier_seconds, self._resumed = own["seed"], own["training_seconds"], True
+        self.trained_on = set(own["trained_on"])
 
     def _keep(self, file: Path) -> None:
         if self.local_rank == 0 and not self.disable_checkpointing:
@@ -134,6 +137,7 @@ class RecoverableTrainer(nnUNetTrainer):
                 "format_version": checkpoints.FORMAT_VERSION,
                 "steps_into_epoch": steps,
                 "seed": self.seed,
+                "trained_on": sorted(self.trained_on),
                 "training_seconds": self.training_seconds,
             },
         }

@@ -131,9 +131,7 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
         if self._uses_kernels and self.recipe.steps < FEWEST_STEPS_FOR_SEARCH:
             torch.backends.cudnn.benchmark = False
         exchanges_in_loss = self.is_ddp and self.configuration_manager.batch_dice
-        self._capture = (
-            self.device.type == "cuda" and architecture.is_alkunet(self.architecture) and not exchanges_in_loss
-        )
+        self._capture = self._uses_kernels and not exchanges_in_loss
         self._measure = Captured(self._loss_and_overlap, enabled=self._capture)
 
     def run_training(self) -> None:
@@ -205,7 +203,10 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
     def on_train_epoch_end(self, train_outputs: list[dict[str, Tensor]]) -> None:
         self._failed_steps()
         losses = torch.stack([output["loss"] for output in train_outputs])
-        super().on_train_epoch_end([{"loss": losses[losses.isfinite()].mean().item()}])
+        finite = losses[losses.isfinite()]
+        if skipped := len(losses) - len(finite):
+            self.print_to_log_file(f"{skipped} steps had no finite loss and were skipped: look for NaN in the images.")
+        super().on_train_epoch_end([{"loss": finite.mean().item()}])
 
     def validation_step(self, batch: Batch) -> dict[str, Tensor]:
         return {"loss_and_overlap": self._measure(*self._on_device(batch))}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 
-from nnunetv2_alkunet.evaluation.reference import read_json
+from nnunetv2_alkunet.files import read_json
 
 PAPER_SIDE = 96
 

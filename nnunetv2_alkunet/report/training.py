@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from nnunetv2_alkunet.evaluation.reference import read_json
+from nnunetv2_alkunet.files import read_json
 
 _LINE = re.compile(
     r"^(\d{4}-\d\d-\d\d [\d:.]+): (Epoch time:|Epoch|train_loss|val_loss|Pseudo dice) (.*)$", re.MULTILINE

@@ -1,6 +1,5 @@
 """Checkpoints that are whole or absent, written while training goes on."""
 
-import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from copy import deepcopy
@@ -12,7 +11,7 @@ import torch
 from torch import Tensor
 
 from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.files import PARTIAL_SUFFIX, written_whole
+from nnunetv2_alkunet.files import written_whole
 
 FORMAT_VERSION = 1  # of the "alkunet" entry, beside nnU-Net's own
 FINAL, LATEST, BEST = "checkpoint_final.pth", "checkpoint_latest.pth", "checkpoint_best.pth"
@@ -39,14 +38,8 @@ def set_aside(fold_folder: Path) -> Path:
     """Move an earlier run's folder away in one step, so that none of it can pass for the new run's."""
     place = fold_folder.with_name(f"superseded_{fold_folder.name}_{datetime.now():%Y%m%d_%H%M%S_%f}")
     fold_folder.rename(place)
-    fold_folder.mkdir()
+    fold_folder.mkdir(exist_ok=True)  # another rank may have been quicker
     return place
-
-
-def remove_leftovers(fold_folder: Path) -> None:
-    """Delete what a run that was killed while writing left behind."""
-    for leftover in list(fold_folder.glob(f"**/.*{PARTIAL_SUFFIX}")):
-        shutil.rmtree(leftover)
 
 
 class CheckpointWriter:

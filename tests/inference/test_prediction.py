@@ -79,6 +79,7 @@ def test_bad_cases_are_named_and_the_others_finish(trained, images, tmp_path):
     output = trained.run("alkunet", "predict", "-i", images, "-o", tmp_path / "out", "-m", trained.model(1), fails=True)
     assert sorted(file.name for file in (tmp_path / "out").glob("*.nii.gz")) == [f"{case}.nii.gz" for case in CASES]
     assert "5 cases have no mask" in output
+    assert "the channels differ in size or spacing" in output
     assert "lonely: found lonely_0000.nii.gz, but the model needs lonely_0000.nii.gz, lonely_0001.nii.gz" in output
     assert all(f"  {name}: " in output for name in ("cut", "empty", "grid", "unnumbered"))
 

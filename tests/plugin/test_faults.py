@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import blosc2
 import pytest
 import torch
 from filelock import FileLock
@@ -69,6 +70,21 @@ def test_changed_plans_cannot_break_stored_folds(undisturbed, tmp_path):
     assert plans.read_text() == before
 
 
+def test_weights_are_never_scored_on_cases_that_they_were_trained_on(undisturbed, tmp_path):
+    workspace = Workspace(shutil.copytree(undisturbed.root, tmp_path / "work"))
+    file = workspace.preprocessed / "Dataset001_Balls/splits_final.json"
+    file.write_text(json.dumps(json.loads(file.read_text())[::-1]))
+    for option in ("--c", "--val"):
+        assert "the split has changed" in workspace.train(1, "tiny", 0, option, trainer=FAULTY, fails=True)
+    assert (workspace.model(1, trainer=FAULTY) / "fold_0/validation/summary.json").exists()
+
+
+def test_case_with_nan_is_named(workspace):
+    stored = blosc2.open(str(workspace.preprocessed / "Dataset001_Balls/nnUNetPlans_3d_fullres/case3.b2nd"), mode="a")
+    stored[0, 1, 2, 3] = float("nan")
+    assert "the case case3 holds NaN" in workspace.train(1, fails=True)
+
+
 def test_second_run_of_one_fold_is_refused(workspace):
     workspace.model(1).mkdir(parents=True)
     with FileLock(workspace.model(1) / ".fold_0.lock"):
@@ -107,7 +123,7 @@ def test_trainer_writes_a_split_by_patient(undisturbed):
         ('[{"train": ["case0", "case2"], "val": ["case1"]}]', 0, "patients in both training and validation (patient0)"),
         ('[{"train": ["case0"], "val": ["case2"]}]', 1, "has no fold 1"),
         ('[{"train": ["case0"], "val": ["case77"]}]', 0, "not preprocessed (case77)"),
-        ('[{"train": ["case0"], "va', 0, "is not a JSON list"),
+        ('[{"train": ["case0"], "va', 0, "is not valid JSON"),
     ],
 )
 def test_bad_split_is_refused_and_left_alone(workspace, content, fold, message):

@@ -4,6 +4,7 @@ import json
 import math
 
 import pytest
+import SimpleITK as sitk
 
 from tests.nnunet import Workspace
 
@@ -39,3 +40,11 @@ def test_trains_and_validates(kind, tmp_path):
         summary = json.loads((workspace.model(1) / f"fold_{fold}/validation/summary.json").read_text())
         assert len(summary["mean"]) == description.get("classes", 1)
         assert 0 <= summary["foreground_mean"]["Dice"] <= 1
+
+
+def test_labels_whose_header_differs_from_the_images_are_scored_as_they_were_trained(workspace):
+    for file in (workspace.preprocessed / "Dataset001_Balls/gt_segmentations").iterdir():
+        label = sitk.ReadImage(file)
+        label.SetDirection((-1, 0, 0, 0, -1, 0, 0, 0, 1))
+        sitk.WriteImage(label, file)
+    assert "Mean Validation Dice" in workspace.train(1)

@@ -1,0 +1,52 @@
+"""Files are whole or absent, also on a full disk."""
+
+import resource
+import signal
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from nnunetv2_alkunet.files import remove_leftovers, write_json, written_whole
+from nnunetv2_alkunet.imaging.reading import written_image
+
+
+@contextmanager
+def room_for(size):
+    """As on a full disk, writing past `size` bytes of a file fails."""
+    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+
+
+@pytest.mark.parametrize("ending", [".nii.gz", ".nii", ".nrrd", ".mha"])
+def test_image_that_does_not_fit_is_an_error_and_leaves_nothing(tmp_path, ending):
+    image = sitk.GetImageFromArray(np.random.default_rng(0).integers(0, 99, (40, 40, 40), np.uint8))
+    with (
+        pytest.raises(OSError, match="could not be written"),
+        room_for(2000),
+        written_image(tmp_path / f"a{ending}") as file,
+    ):
+        sitk.WriteImage(image, file)
+    assert not list(tmp_path.iterdir())
+
+
+def test_failed_write_keeps_the_earlier_file(tmp_path):
+    file = tmp_path / "a.json"
+    write_json([1], file)
+    with pytest.raises(OSError), room_for(100):
+        write_json(list(range(1000)), file)
+    assert (list(tmp_path.iterdir()), file.read_text()) == ([file], "[\n  1\n]")
+
+
+def test_only_leftovers_are_removed(tmp_path):
+    killed = written_whole(tmp_path / "a.txt")
+    killed.__enter__().write_text("half")
+    (tmp_path / ".Dataset001_Mine.partial").mkdir()
+    remove_leftovers(tmp_path)
+    assert [each.name for each in tmp_path.iterdir()] == [".Dataset001_Mine.partial"]
