@@ -1,6 +1,5 @@
 """`nnUNetTrainerALKUNetClick`: the recipe of the built-in model, for `alkunet segment`."""
 
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
@@ -8,25 +7,25 @@ import torch
 from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.imaging import AIR_HU
 from nnunetv2_alkunet.plugin import settings
-from nnunetv2_alkunet.plugin.fast import nnUNetTrainerALKUNetFast
+from nnunetv2_alkunet.plugin.trainer import nnUNetTrainerALKUNet
 from nnunetv2_alkunet.training.clicks import ClickBatches, ClickObjective
+from nnunetv2_alkunet.training.recipe import Recipe
 
 VIEW_SIDE = 32
 
 
-class nnUNetTrainerALKUNetClick(nnUNetTrainerALKUNetFast):
+class nnUNetTrainerALKUNetClick(nnUNetTrainerALKUNet):
     """Outlines the nodule in the middle of a small view, and says whether there is one."""
 
-    default_recipe = replace(
-        nnUNetTrainerALKUNetFast.default_recipe,
-        epochs=16,
+    default_recipe = Recipe(
+        epochs=12,
         steps_per_epoch=250,
         validation_steps=4,
         batch_size=32,
         learning_rate=4e-3,
         weight_decay=0.05,
+        second_moment_decay=0.99,
         warmup_share=0.05,
-        small_crop_share=0.0,
     )
     preferred_keywords: ClassVar[dict[str, Any]] = {"width": 8}
 

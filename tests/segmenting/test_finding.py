@@ -42,6 +42,14 @@ def test_a_mass_larger_than_the_view_is_found_whole(radius_mm, click):
     assert not outline.is_cut_off
 
 
+def test_a_mass_needs_more_confidence_than_a_nodule():
+    mass = scene(ball(WIDE, (0, 0, 0), 35), grid=WIDE)
+    fairly_sure, sure = (ExportedModel(threshold_model(np.log(odds))) for odds in (9, 100))
+    assert find_nodule(fairly_sure, two_balls(), FIRST).confidence == pytest.approx(0.9)
+    assert find_nodule(fairly_sure, mass, (0, 0, 0)) is None
+    assert find_nodule(sure, mass, (0, 0, 0)).confidence == pytest.approx(0.8, abs=1e-4)
+
+
 def test_what_outgrows_the_widest_view_is_marked():
     assert find_nodule(MODEL, scene(ball(WIDE, (0, 0, 0), 72), grid=WIDE), (0, 0, 0)).is_cut_off
 

@@ -1,7 +1,7 @@
 """From a click to a mask on the scan's own grid."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,13 +11,15 @@ from nnunetv2_alkunet.imaging import Box, Scan, Volume, crop, resample
 from nnunetv2_alkunet.inference.segmenting.model import ExportedModel
 
 REACH_MM = 3.0  # by which a click may miss its nodule
-LEAST_CONFIDENCE = 0.1
+LEAST_CONFIDENCE = 0.5
 FILLED_SHARE = 0.72  # a nodule that spans more of a view's side than this is looked at from further away
 ZOOM_STEP, MOST_ZOOM_STEPS = 1.2, 8
 STEPS_WHEN_CUT_OFF = 2
 FIRST_ZOOM_STEPS, DENSE_SHARE = (0, 4, 7), 0.3
+# From far away the heart looks like a nodule, and crops hold no heart to learn from. So a mass's odds are divided.
+WIDE_FROM_STEPS, WIDE_DOUBT = 4, 25
 _DENSE_HU = -300
-MOST_LOOKS = 6
+MOST_LOOKS, OFF_CENTRE_VOXELS = 7, 2
 _TOUCHING = np.ones((3, 3, 3), bool)
 
 
@@ -66,22 +68,27 @@ def find_nodule(
 
 
 def _settle(model: ExportedModel, scan: Scan, click_xyz_mm: np.ndarray, zoom_steps: int) -> _Sight | None:
-    """Move and zoom until the nodule sits whole in the middle, then look once more, with mirroring."""
-    centre_xyz_mm = click_xyz_mm
-    for _ in range(MOST_LOOKS):
-        sight = _look(model, _view(model, scan, centre_xyz_mm, zoom_steps), click_xyz_mm, mirrored=False)
+    """Move and zoom until the nodule sits whole in the middle. The last look is mirrored, and must agree."""
+    centre_xyz_mm, mirrored = click_xyz_mm, False
+    for looks_left in reversed(range(MOST_LOOKS)):
+        view = _view(model, scan, centre_xyz_mm, zoom_steps)
+        sight = _look(model, view, click_xyz_mm, mirrored=mirrored or not looks_left)
         if sight is None:
-            return None
-        grid, (first, last) = sight.probabilities.grid, sight.ends_xyz
-        filled = ((last - first + 1) / grid.size_xyz).max()
-        more_steps = round(math.log(filled / FILLED_SHARE, ZOOM_STEP))
+            break
+        if sight.confidence is not None and zoom_steps >= WIDE_FROM_STEPS:
+            sight = replace(
+                sight, confidence=sight.confidence / (sight.confidence + WIDE_DOUBT * (1 - sight.confidence))
+            )
+        grid, (first, last) = view.grid, sight.ends_xyz
+        more_steps = round(math.log(((last - first + 1) / grid.size_xyz).max() / FILLED_SHARE, ZOOM_STEP))
         if sight.is_cut_off:
             more_steps = max(more_steps, STEPS_WHEN_CUT_OFF)
-        centre_xyz_mm = grid.to_point_mm((first + last) / 2)
-        zoom_steps = min(max(zoom_steps + more_steps, 0), MOST_ZOOM_STEPS)
-        if not sight.is_cut_off and np.abs((first + last - grid.size_xyz) / 2).max() <= 2:
+        is_settled = not sight.is_cut_off and np.abs((first + last - grid.size_xyz) / 2).max() <= OFF_CENTRE_VOXELS
+        if is_settled and mirrored:
             break
-    return _look(model, _view(model, scan, centre_xyz_mm, zoom_steps), click_xyz_mm, mirrored=True)
+        centre_xyz_mm, mirrored = grid.to_point_mm((first + last) / 2), mirrored or bool(is_settled)
+        zoom_steps = min(max(zoom_steps + more_steps, 0), MOST_ZOOM_STEPS)
+    return sight
 
 
 def _view(model: ExportedModel, scan: Scan, centre_xyz_mm: np.ndarray, zoom_steps: int) -> Volume:

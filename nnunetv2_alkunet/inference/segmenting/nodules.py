@@ -11,6 +11,7 @@ from nnunetv2_alkunet.inference.segmenting.finding import Outline
 from nnunetv2_alkunet.measurement import Measurements, VolumeIntervals, measure
 
 SAME_NODULE_SHARE = 0.5  # of the smaller mask lies in the larger
+MASS_MM = 40
 FOUND, NOT_FOUND, FAILED = "nodule", "no nodule", "failed"
 
 
@@ -29,7 +30,7 @@ class Nodule:
         cls, number: int, points: Sequence[int], outline: Outline, scan: Scan, intervals: VolumeIntervals | None
     ) -> "Nodule":
         measurements = measure(outline.mask, scan.read(outline.box), intervals)
-        return cls(number, sorted(points), outline, measurements, _cautions(outline, scan.grid))
+        return cls(number, sorted(points), outline, measurements, _cautions(outline, measurements, scan.grid))
 
 
 def merge(outlines: Sequence[Outline | None]) -> dict[int, tuple[Outline, list[int]]]:
@@ -101,10 +102,11 @@ def _common_parts(first: Box, second: Box) -> list[Box]:
     ]
 
 
-def _cautions(outline: Outline, grid: Grid) -> list[str]:
+def _cautions(outline: Outline, measurements: Measurements, grid: Grid) -> list[str]:
     at_edge = any(axis.start == 0 or axis.stop == size for axis, size in zip(outline.box, grid.shape_zyx, strict=True))
     cautions = {
         "it reaches the scan's edge and may go on beyond": at_edge,
         "it outgrows the widest view and is cut off": outline.is_cut_off,
+        f"it is over {MASS_MM} mm, and outlines of masses are less sure": measurements.longest_3d_mm > MASS_MM,
     }
     return [text for text, applies in cautions.items() if applies]
