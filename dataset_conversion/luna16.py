@@ -18,12 +18,11 @@ from dataset_conversion.readings import load_readings
 from dataset_conversion.settings import DEFAULT_SETTINGS, ConversionSettings
 from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.imaging import open_scan, require_hounsfield
-from nnunetv2_alkunet.tables import read_numbers, read_table
+from nnunetv2_alkunet.imaging.annotations import read_annotations
 
 CREDIT = f"LUNA16: Setio et al., CC BY 4.0. {lidc.CREDIT}"
 MATCH_MM = 2.0
 _LISTED_FROM_READERS = 3
-_COORDINATES = ("coordX", "coordY", "coordZ")
 # LUNA-16 names no patients. All its scans are of different people but these two.
 _PATIENT_OF_SERIES = {
     "1.3.6.1.4.1.14519.5.2.1.6279.6001.316900421002460665752357657094": "LIDC-IDRI-0332",
@@ -69,17 +68,6 @@ def convert_luna16(
     notes = [f"{absent} annotations are of scans that are not in {luna_dir}."] if absent else []
     origin = Origin("luna16", has_readers=True, credit=CREDIT)
     return build_dataset(sources, origin, settings, destination, workers, problems=readings.unreadable, notes=notes)
-
-
-def read_annotations(file: Path) -> dict[str, list[list[float]]]:
-    """Each series' nodule centres, in LPS millimetres."""
-    rows = read_table(file, ["seriesuid", *_COORDINATES])
-    points_of_series = defaultdict(list)
-    for row, point_xyz_mm in zip(rows, read_numbers(rows, _COORDINATES, file), strict=True):
-        if not row["seriesuid"]:
-            raise AlkunetError(f"{file}: the row with coordX {row['coordx']} has no seriesuid. Fill it in.")
-        points_of_series[row["seriesuid"]].append(point_xyz_mm)
-    return dict(points_of_series)
 
 
 def nodule_at(point_xyz_mm: Sequence[float], nodules: Sequence[Nodule]) -> Nodule | None:

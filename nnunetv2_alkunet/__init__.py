@@ -12,6 +12,8 @@ _MODULES = {
     "evaluate": "evaluation",
     "compare": "report",
     "benchmark": "experiment",
+    "segment": "inference.segmenting.command",
+    "export": "inference.export",
     "demo": "cli.demo",
 }
 __all__ = ["AlkunetError", *_MODULES]
