@@ -25,11 +25,12 @@ def room_for(size):
 
 
 @pytest.mark.parametrize("ending", [".nii.gz", ".nii", ".nrrd", ".mha"])
-def test_image_that_does_not_fit_is_an_error_and_leaves_nothing(tmp_path, ending):
+@pytest.mark.parametrize("room", [0, 30, 2000])
+def test_image_that_does_not_fit_is_an_error_and_leaves_nothing(tmp_path, ending, room):
     image = sitk.GetImageFromArray(np.random.default_rng(0).integers(0, 99, (40, 40, 40), np.uint8))
     with (
         pytest.raises(OSError, match="could not be written"),
-        room_for(2000),
+        room_for(room),
         written_image(tmp_path / f"a{ending}") as file,
     ):
         sitk.WriteImage(image, file)

@@ -13,6 +13,7 @@ from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.files import read_json, write_json
 
 NOTICE = "The data are synthetic. These scores show that the network learns; they say nothing of its accuracy on CT."
+READERS_NOTICE = "No radiologist saw these phantoms: their outlines and ratings are simulated too."
 MARKER = "SYNTHETIC.txt"
 TRAINING_ID, TEST_ID, SCANS = 901, 902, {901: 15, 902: 4}
 TRAINER, PLANS, CONFIGURATION = "nnUNetTrainerALKUNetFast_3epochs", "ALKUNetPlans", "3d_fullres_width8"
@@ -68,7 +69,7 @@ def demo(folder: str | Path = "demo") -> dict[str, Any]:
     test, predictions = homes["nnUNet_raw"] / datasets[TEST_ID], folder / "predictions"
     _run(homes, "alkunet", "predict", "-i", test / "imagesTr", "-o", predictions, "-m", model, "--device", "cpu")
     scores = evaluate(test / "labelsTr", predictions, predictions / "summary.json")["foreground_mean"]
-    compare(test / "labelsTr", {"ALKU-Net on synthetic phantoms": predictions}, folder / "report", cautions=[NOTICE])
+    compare(test / "labelsTr", {"ALKU-Net": predictions}, folder / "report", cautions=[NOTICE, READERS_NOTICE])
     typer.echo(f"\nOn other phantoms: DSC {scores['Dice']:.2f}, PPV {scores['PPV']:.2f}, SEN {scores['SEN']:.2f}")
     typer.echo(f"{NOTICE}\nOutlines and surfaces: {folder / 'report' / 'report.html'}")
     return scores

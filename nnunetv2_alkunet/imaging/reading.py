@@ -4,6 +4,7 @@ import gzip
 import math
 import re
 import shutil
+import struct
 import tempfile
 import weakref
 import zlib
@@ -72,10 +73,24 @@ def written_image(file: str | Path) -> Iterator[Path]:
     with written_whole(file) as partial:
         try:
             yield partial
-            require_whole_nifti(partial)
-        except (RuntimeError, AlkunetError) as error:
-            cause = _cause(error) if isinstance(error, RuntimeError) else "it came out cut short. Is the disk full?"
-            raise OSError(f"{file} could not be written: {cause}") from None
+        except RuntimeError as error:
+            raise OSError(f"{file} could not be written: {_cause(error)}") from None
+        if partial.name.lower().endswith((".nii", ".nii.gz")) and not _ends_as_declared(partial):
+            raise OSError(f"{file} could not be written: it came out cut short. Is the disk full?")
+
+
+def _ends_as_declared(file: Path) -> bool:
+    """For a NIfTI file just written here. Gzip ends with the unpacked size, which saves unpacking it."""
+    is_packed = file.suffix.lower() == ".gz"
+    try:
+        with (gzip.open if is_packed else open)(file, "rb") as stream:
+            rank, *sizes, bits, offset = struct.unpack("=40x8h16xh34xf", stream.read(112))
+    except (EOFError, gzip.BadGzipFile, struct.error):
+        return False
+    needed = int(offset) + math.prod(sizes[:rank]) * bits // 8
+    with file.open("rb") as stream:
+        length = stream.seek(-4, 2) + 4
+        return int.from_bytes(stream.read(), "little") == needed % 2**32 if is_packed else length == needed
 
 
 def require_hounsfield(volume: Volume, source: str | Path) -> None:
