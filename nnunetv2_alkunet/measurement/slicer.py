@@ -5,8 +5,8 @@ from pathlib import Path
 
 import SimpleITK as sitk
 
-from nnunetv2_alkunet.files import written_whole
 from nnunetv2_alkunet.imaging import Volume
+from nnunetv2_alkunet.imaging.reading import written_image
 
 _TERMINOLOGY = (
     "Segmentation category and type - DICOM master list~SCT^49755003^Morphologically Abnormal Structure"
@@ -38,8 +38,5 @@ def write_seg_nrrd(labels: Volume, count: int, file: Path) -> None:
         }
         for key, value in entries.items():
             image.SetMetaData(f"Segment{number - 1}_{key}", value)
-    with written_whole(file) as partial:
-        try:
-            sitk.WriteImage(image, partial, useCompression=True, compressionLevel=1)
-        except RuntimeError as error:
-            raise OSError(f"{file} could not be written. Check that the disk has room.") from error
+    with written_image(file) as partial:
+        sitk.WriteImage(image, partial, useCompression=True, compressionLevel=1)
