@@ -10,6 +10,7 @@ from nnunetv2_alkunet.evaluation import metrics
 from nnunetv2_alkunet.evaluation.case import Scores
 from nnunetv2_alkunet.evaluation.labels import Region
 from nnunetv2_alkunet.tables import read_numbers, read_table, write_table
+from nnunetv2_alkunet.versions import require_readable
 
 FORMAT_VERSION = 1
 _DECIMALS = 6
@@ -38,19 +39,17 @@ def write_scores(rows: list[dict[str, Any]], file: Path) -> None:
 
 def read_scores(file: Path) -> list[dict[str, Any]]:
     """The rows of a per-case CSV, with those of the shown metrics that it holds."""
+    # The version comes first, since a later one may have other columns.
+    for version in read_numbers(read_table(file, ["format_version"]), ["format_version"], file):
+        require_readable(float(version[0]), FORMAT_VERSION, file)
     required = (*metrics.OVERLAP, *metrics.TWO_CLASS)
-    rows = read_table(file, ["case", "label", "format_version", *(metric.key for metric in required)])
+    rows = read_table(file, ["case", "label", *(metric.key for metric in required)])
     if not rows:
         raise AlkunetError(f"{file} has no rows. Write it again with `alkunet evaluate`.")
     keys = [metric.key for metric in metrics.ALL if metric.key.lower() in rows[0]]
     filled = [{column: cell or "0" for column, cell in row.items()} for row in rows]
     scores = []
-    for row, (version, *numbers) in zip(rows, read_numbers(filled, ["format_version", *keys], file), strict=True):
-        if version != FORMAT_VERSION:
-            raise AlkunetError(
-                f"{file}: the row '{row['case']}' has format version '{row['format_version']}', and this release reads "
-                f"{FORMAT_VERSION}. Write it again with `alkunet evaluate`."
-            )
+    for row, numbers in zip(rows, read_numbers(filled, keys, file), strict=True):
         values = {key: number if row[key.lower()] else nan for key, number in zip(keys, numbers, strict=True)}
         if any(values[metric.key] < 0 or values[metric.key] > 1 for metric in required):
             raise AlkunetError(f"{file}: the row '{row['case']}' has a score outside 0 to 1. Write it again.")

@@ -13,6 +13,7 @@ from torch import Tensor
 from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.files import written_whole
 from nnunetv2_alkunet.paths import superseded_name
+from nnunetv2_alkunet.versions import require_readable
 
 FORMAT_VERSION = 1  # of the "alkunet" entry, beside nnU-Net's own
 FINAL, LATEST, BEST = "checkpoint_final.pth", "checkpoint_latest.pth", "checkpoint_best.pth"
@@ -24,8 +25,8 @@ def read_checkpoint(file: Path) -> dict[str, Any]:
         checkpoint = torch.load(file, map_location="cpu", weights_only=False, mmap=True)
     except (RuntimeError, OSError, pickle.UnpicklingError) as error:
         raise AlkunetError(f"{file} is missing, cut short or no checkpoint: {error}") from error
-    if checkpoint.get("alkunet", {}).get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-        raise AlkunetError(f"{file} was written by a later nnunetv2_alkunet: upgrade the package")
+    if "alkunet" in checkpoint:
+        require_readable(checkpoint["alkunet"].get("format_version"), FORMAT_VERSION, file)
     return checkpoint
 
 

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from nnunetv2_alkunet.files import read_json, write_json
+from nnunetv2_alkunet.versions import require_readable
 
 FORMAT_VERSION = 1
 _NAME = "training_record.json"
@@ -23,6 +24,10 @@ class TrainingRecord:
 
     @classmethod
     def read(cls, fold_folder: Path) -> "TrainingRecord | None":
-        """None where another trainer, or a later release, has written the folder."""
-        entries = read_json(fold_folder / _NAME) if (fold_folder / _NAME).exists() else {}
-        return cls(**entries) if entries.pop("format_version", None) == FORMAT_VERSION else None
+        """None where another trainer has written the folder."""
+        file = fold_folder / _NAME
+        entries = read_json(file) if file.exists() else {}
+        if "format_version" not in entries:
+            return None
+        require_readable(entries.pop("format_version"), FORMAT_VERSION, file)
+        return cls(**entries)
