@@ -5,6 +5,9 @@ from typing import Any
 
 import _alkunet_hook  # noqa: F401 (for installs whose .pth file Python does not read)
 from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.telemetry import switch_off_telemetry
+
+switch_off_telemetry()
 
 _MODULES = {
     "ALKUNet": "network",

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from nnunetv2_alkunet.baselines import check_monai
 from nnunetv2_alkunet.baselines.base import Baseline, Head
+from nnunetv2_alkunet.telemetry import switch_off_telemetry
 
 
 class UNETR(Baseline):
@@ -86,4 +87,5 @@ def _monai_networks() -> ModuleType:
     check_monai()
     from monai.networks import nets
 
+    switch_off_telemetry()
     return nets
