@@ -1,14 +1,18 @@
 """A DICOM-SEG of a series' nodules, and a TID 1500 report of their measurements that refers to it."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import highdicom as hd
 import numpy as np
 import pydicom
+from pydicom.datadict import keyword_for_tag
 from pydicom.sr.coding import Code
+from pydicom.tag import Tag
+from pydicom.valuerep import DA, TM
 
 from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.files import written_whole
@@ -39,6 +43,16 @@ _MAY_BE_EMPTY = (
     *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "StudyID", "StudyDate", "StudyTime"),
     *("AccessionNumber", "ReferringPhysicianName", "PositionReferenceIndicator"),
 )
+_SHARED_UIDS = ("StudyInstanceUID", "FrameOfReferenceUID")
+# highdicom parses these where it copies them.
+_PARSERS: dict[str, Callable[[Any], object]] = {
+    "PatientBirthDate": DA,
+    "PatientName": str,
+    "PatientSex": hd.PatientSexValues,
+    "SliceThickness": float,
+    "StudyDate": DA,
+    "StudyTime": TM,
+}
 
 
 def write_dicom(
@@ -49,19 +63,17 @@ def write_dicom(
     seg_file: Path,
     sr_file: Path,
 ) -> None:
-    """Segment k is label k, with `measurements[k - 1]`. Both objects belong to the series' patient and study."""
+    """Segment k is label k, with `measurements[k - 1]`. Both objects belong to the series' patient and study.
+
+    Raises `AlkunetError` only for a fault in the series' headers, and names the tag.
+    """
     heights = np.flatnonzero(labels.voxels_zyx.max((1, 2)))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about the form of values that are copied from the scan
-        try:
-            sources = _headers(series, heights)
-            seg = _segmentation(sources, labels.voxels_zyx[heights], len(measurements), model_name)
-            sr = _report(seg, sources, measurements)
-        except (AttributeError, KeyError, ValueError, TypeError) as error:
-            raise AlkunetError(
-                f"no DICOM-SEG and SR were written for series {series.uid}, whose headers are incomplete ({error!r}). "
-                "Export the series again with its study and frame of reference."
-            ) from error
+        sources = _headers(series, heights)
+        _require_sound(series, sources)
+        seg = _segmentation(sources, labels.voxels_zyx[heights], len(measurements), model_name)
+        sr = _report(seg, sources, measurements)
         for content, file in ((seg, seg_file), (sr, sr_file)):
             with written_whole(file) as partial:
                 content.save_as(partial, enforce_file_format=True)
@@ -72,14 +84,48 @@ def _headers(series: DicomSeries, heights: np.ndarray) -> list[pydicom.Dataset]:
     file_of_slice = {slice_of_uid[header.uid]: header.file for header in series.slices}
     headers: list[pydicom.Dataset] = []
     for height in heights:
+        if height not in file_of_slice:
+            raise _refusal(series, "SOPInstanceUID", "is the same in different slices")
         header = pydicom.dcmread(file_of_slice[height], stop_before_pixels=True, force=True)
+        for tag in list(header.keys()):
+            try:
+                header[tag]  # pydicom parses a value when it is first asked for
+            except Exception:  # damaged bytes can make it raise nearly anything
+                raise _refusal(series, tag, "cannot be read") from None
         header.decode()
         for keyword in _MAY_BE_EMPTY:
             header.setdefault(keyword, "")
         header.SliceThickness = header.get("SliceThickness") or f"{series.grid.spacing_xyz_mm[2]:g}"
         header.SpacingBetweenSlices = f"{series.grid.spacing_xyz_mm[2]:g}"
         headers.append(header)
+        # The reader lets slices differ in their last digits here, and highdicom does not.
+        header.ImageOrientationPatient = headers[0].ImageOrientationPatient
     return headers
+
+
+def _require_sound(series: DicomSeries, headers: list[pydicom.Dataset]) -> None:
+    for keyword in ("SeriesInstanceUID", "SOPInstanceUID", *_SHARED_UIDS):
+        if not all(header.get(keyword) and header[keyword].VM == 1 for header in headers):
+            raise _refusal(series, keyword, "is missing, or is not one UID")
+    for keyword in _SHARED_UIDS:
+        if len({header.get(keyword) for header in headers}) > 1:
+            raise _refusal(series, keyword, "differs between slices")
+    for keyword, parse in _PARSERS.items():
+        if headers[0][keyword].VM > 1:
+            raise _refusal(series, keyword, "has several values")
+        try:
+            if value := headers[0].get(keyword):
+                parse(value)
+        except ValueError:
+            raise _refusal(series, keyword, "has a value that DICOM does not allow") from None
+
+
+def _refusal(series: DicomSeries, tag: str | int, fault: str) -> AlkunetError:
+    name = keyword_for_tag(Tag(tag)) or "private tag"
+    return AlkunetError(
+        f"no DICOM-SEG and SR were written for series {series.uid}, whose {name} {Tag(tag)} "
+        f"{fault}. Mend that tag, or export the series again."
+    )
 
 
 def _segmentation(
