@@ -1,9 +1,11 @@
 """Running jobs on a Slurm cluster, through submitit."""
 
+import os
 import re
 import shutil
 import subprocess
 import time
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
@@ -45,7 +47,7 @@ class Slurm:
     def check(self) -> None:
         if not find_spec("submitit"):
             raise AlkunetError("Slurm is reached through submitit. Install it with: pip install submitit")
-        if missing := [name for name in ("sbatch", "srun", "squeue") if not shutil.which(name)]:
+        if missing := [name for name in ("sbatch", "srun", "squeue", "scancel") if not shutil.which(name)]:
             raise AlkunetError(f"{missing[0]} was not found. Run this on the cluster's login node, or without --slurm.")
 
     def options_for(self, job: Job) -> dict[str, str]:
@@ -62,7 +64,7 @@ class Slurm:
         from submitit.core.utils import FailedJobError
 
         causes: dict[Job, str] = {}
-        waiting: dict[Job, Any] = {}
+        waiting: dict[Job, _Submission] = {}
 
         def ended(job: Job, cause: str | None) -> None:
             say(f"failed    {job.title}: {cause}" if cause else f"finished  {job.title}")
@@ -72,33 +74,53 @@ class Slurm:
             for job in batch:
                 try:
                     waiting[job] = self._submit(job, logs)
-                    say(f"submitted {job.title} as Slurm job {waiting[job].job_id}")
+                    say(f"submitted {job.title} as {waiting[job]}")
                 except FailedJobError as error:
                     ended(job, f"sbatch refused it: {' '.join(str(error).split())} Change the request with --sbatch.")
             gone: set[Job] = set()
             while waiting:
                 time.sleep(self.poll_seconds)
                 # submitit asks sacct, which many clusters do not run. A result may show a poll after its job left.
-                queued = _queued_ids()
+                queues = {cluster: _queued_ids(cluster) for cluster in {each.cluster for each in waiting.values()}}
                 for job, submitted in list(waiting.items()):
-                    if submitted.paths.result_pickle.exists() or job in gone:
-                        ended(job, _cause(waiting.pop(job)))
-                    elif queued is not None and submitted.job_id not in queued:
+                    queued = queues[submitted.cluster]
+                    if submitted.has_result or job in gone:
+                        ended(job, waiting.pop(job).cause())
+                    elif queued is not None and submitted.job.job_id not in queued:
                         gone.add(job)
         finally:
             for submitted in waiting.values():
-                submitted.cancel(check=False)
+                submitted.cancel()
         return causes
 
-    def _submit(self, job: Job, logs: Path) -> Any:
+    def _submit(self, job: Job, logs: Path) -> "_Submission":
         import submitit
 
+        class Executor(submitit.SlurmExecutor):
+            """submitit keeps only the number of "Submitted batch job 7 on cluster X"."""
+
+            cluster_named: str | None = None
+
+            @staticmethod
+            def _get_job_id_from_submission_command(string: bytes | str) -> str:
+                named = re.search(r"job \d+ on cluster (\S+)", os.fsdecode(string))
+                Executor.cluster_named = named[1] if named else None
+                return submitit.SlurmExecutor._get_job_id_from_submission_command(string)
+
         options = {name.replace("-", "_"): value for name, value in self.options_for(job).items()}
-        executor = submitit.SlurmExecutor(logs / "slurm", max_num_timeout=MOST_TIME_LIMITS)
+        # submitit names its files by the job's number, which two clusters may both give out.
+        executor = Executor(logs / "slurm" / uuid.uuid4().hex[:8], max_num_timeout=MOST_TIME_LIMITS)
         executor.update_parameters(
-            job_name=job.key, time=int(options.pop("time")), stderr_to_stdout=True, additional_parameters=options
+            job_name=job.key,
+            time=int(options.pop("time")),
+            stderr_to_stdout=True,
+            additional_parameters=options,
+            setup=["unset SLURM_CLUSTERS"],  # the job queues itself again on the cluster where it runs
+            # From Slurm 22.05 to 23.11, srun does not take this over from sbatch.
+            srun_args=[f"--cpus-per-task={options['cpus_per_task']}"] if "cpus_per_task" in options else [],
         )
-        return executor.submit(_Resumable(), job, logs)
+        submitted = executor.submit(_Resumable(), job, logs)
+        return _Submission(submitted, Executor.cluster_named)
 
 
 class _Resumable:
@@ -113,15 +135,35 @@ class _Resumable:
         return DelayedSubmission(self, *arguments)
 
 
-def _queued_ids() -> set[str] | None:
+@dataclass(frozen=True)
+class _Submission:
+    """submitit's job, and the cluster that took it if sbatch named one. A job's number holds only on its cluster."""
+
+    job: Any
+    cluster: str | None
+
+    def __str__(self) -> str:
+        return f"Slurm job {self.job.job_id}" + (f" on {self.cluster}" if self.cluster else "")
+
+    @property
+    def has_result(self) -> bool:
+        return self.job.paths.result_pickle.exists()
+
+    def cause(self) -> str | None:
+        if not self.has_result or self.job.exception():
+            return f"{self} was cancelled or ran out of time or memory (log: {self.job.paths.stdout})"
+        return self.job.result()
+
+    def cancel(self) -> None:
+        subprocess.run(["scancel", *_on(self.cluster), self.job.job_id], check=False)
+
+
+def _on(cluster: str | None) -> list[str]:
+    return ["-M", cluster] if cluster else []
+
+
+def _queued_ids(cluster: str | None) -> set[str] | None:
     """None if the controller does not answer just now."""
-    answer = subprocess.run(["squeue", "--me", "--all", "--noheader", "--format=%i"], capture_output=True, text=True)
+    command = ["squeue", *_on(cluster), "--me", "--all", "--noheader", "--format=%i"]
+    answer = subprocess.run(command, capture_output=True, text=True)
     return None if answer.returncode else set(answer.stdout.split())
-
-
-def _cause(submitted: Any) -> str | None:
-    if not submitted.paths.result_pickle.exists() or submitted.exception():
-        return (
-            f"Slurm job {submitted.job_id} was cancelled or ran out of time or memory (log: {submitted.paths.stdout})"
-        )
-    return submitted.result()
