@@ -78,7 +78,8 @@ def score(model_dir: Path, trials: list[str]) -> None:
                 if takes_part(fold, volume_mm3):
                     setup = set_up(image, reference, np.random.default_rng(zlib.crc32(case.encode())))
                     scores = validation.score_click(model, *setup)
-                    rows[trial].append({"case": case, "fold": fold, **scores, "reference_mm3": volume_mm3})
+                    about = {"reference_mm3": volume_mm3, "slice_mm": data.slice_mm(case, reference)}
+                    rows[trial].append({"case": case, "fold": fold, **scores, **about})
     for trial in trials:
         write_table(rows[trial], RESULTS / f"{trial}.csv")
 

@@ -136,7 +136,7 @@ class CaseWriter:
 
     def _save(self, volume: Volume, stem: str) -> None:
         self._record.files.append(stem + FILE_ENDING)
-        write_volume(volume, self._folder / self._record.files[-1])
+        write_volume(volume, self._folder / self._record.files[-1], source=self._source.file)
 
     def _save_tile(self, name: str, image: Volume, label: Volume) -> None:
         self._record.files.append(f"{TILES}/{name}.png")

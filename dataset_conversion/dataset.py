@@ -14,9 +14,10 @@ from dataset_conversion.jobs import FORMAT_VERSION, Job, Source, plan_jobs
 from dataset_conversion.parallel import parallel_map
 from dataset_conversion.settings import ConversionSettings
 from nnunetv2_alkunet import homes
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.errors import AlkunetError, name_some
 from nnunetv2_alkunet.files import write_json
 from nnunetv2_alkunet.folds import SPLITS_NAME, patient_grouped_folds
+from nnunetv2_alkunet.outputs import set_aside
 from nnunetv2_alkunet.patients import CASES_NAME
 from nnunetv2_alkunet.tables import write_table
 
@@ -41,6 +42,8 @@ class Origin:
     kind: str
     has_readers: bool
     credit: str = ""
+    patients_from_dicom: bool = False
+    labels: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -82,11 +85,17 @@ def build_dataset(
     notes: Sequence[str] = (),
 ) -> Conversion:
     """Convert the scans in parallel and publish the dataset in one step. Raises if no scan gives a case."""
-    jobs = plan_jobs(sources, settings, destination)
+    jobs = plan_jobs(sources, settings, destination.outputs().staged)
+    outputs = destination.outputs(file for job in jobs for file in job.files)
     all_problems, all_notes = ([Finding("", message) for message in messages] for messages in (problems, notes))
     worth_a_worker = 1 if settings.whole_scans else _CROPPED_SCANS_WORTH_A_WORKER
-    with destination.building():
-        records = list(parallel_map(Job.run, jobs, title="Converting", workers=workers, worth_a_worker=worth_a_worker))
+    with outputs.writing(resumable=True):
+        ledger, folder = outputs.finished, outputs.staged
+        todo = [job for job in jobs if not ledger.recall(job.name, job.fingerprint())]
+        done = parallel_map(Job.run, todo, title="Converting", workers=workers, worth_a_worker=worth_a_worker)
+        for job, finished in zip(todo, done, strict=True):
+            ledger.add(job.name, finished)
+        records = [ScanRecord(**ledger.records[job.name].result) for job in jobs]
         for job, record in zip(jobs, records, strict=True):
             all_problems += [Finding(job.source.identifier, message) for message in record.problems]
             all_notes += [Finding(job.source.identifier, message) for message in record.notes]
@@ -94,10 +103,13 @@ def build_dataset(
         if not rows:
             reasons = _listed("problem", all_problems) + _listed("note", all_notes)
             raise AlkunetError("\n".join(["No scan gave a case, so no dataset was written.", *reasons]))
-        all_notes += [Finding("", message) for message in _closing_notes(rows, settings, destination)]
+        if origin.labels and not any(row["native_volume_mm3"] for row in rows):
+            raise AlkunetError(
+                f"No mask has the value {name_some(origin.labels)}, so no dataset was written. Check --label."
+            )
+        all_notes += [Finding("", message) for message in _closing_notes(rows, settings)]
 
-        folder = destination.unfinished
-        _keep_only(folder, records)
+        outputs.keep_only([job.name for job in jobs])
         has_folds = _write_folds(rows, folder)
         write_table(rows, folder / CASES_NAME)
         if nodules := [row for record in records for row in record.nodules]:
@@ -108,20 +120,14 @@ def build_dataset(
         write_sheets(sorted((folder / TILES).glob("*.png")), folder / "contact_sheets")
         shutil.rmtree(folder / TILES, ignore_errors=True)
         write_json(_description(len(rows), origin, settings), folder / "dataset.json")
+
+        moved = [set_aside(path) for path in destination.stale]
+        # Where scans were left out, the earlier dataset may hold the last copy of their cases.
+        moved += filter(None, [outputs.publish_as_folder(keep_earlier=bool(all_problems))])
+        all_notes += [Finding("", f"What stood in this dataset's way is now in {place}.") for place in moved]
     patients = len({row["patient"].casefold() for row in rows})
     cases = tuple(row["case"] for row in rows)
     return Conversion(destination.folder, cases, patients, has_folds, tuple(all_problems), tuple(all_notes))
-
-
-def _keep_only(folder: Path, records: Sequence[ScanRecord]) -> None:
-    """Clear away what failed scans, killed workers and earlier runs with other settings left."""
-    wanted = {folder / name for record in records for name in record.files}
-    wanted |= {file.parent for file in wanted}
-    for path in sorted(set(folder.rglob("*")) - wanted, reverse=True):
-        if path.is_dir():
-            path.rmdir()
-        else:
-            path.unlink()
 
 
 def _write_folds(rows: Sequence[dict[str, Any]], folder: Path) -> bool:
@@ -138,8 +144,8 @@ def _write_folds(rows: Sequence[dict[str, Any]], folder: Path) -> bool:
     return True
 
 
-def _closing_notes(rows: Sequence[dict[str, Any]], settings: ConversionSettings, destination: Destination) -> list[str]:
-    notes = [f"What nnU-Net made of the replaced dataset is now in {place}." for place in destination.stale.values()]
+def _closing_notes(rows: Sequence[dict[str, Any]], settings: ConversionSettings) -> list[str]:
+    notes = []
     if settings.lung_masks:
         blanked, total = (sum(row[column] for row in rows) for column in ("blanked_voxels", "nodule_voxels"))
         touched = sum(row["blanked_voxels"] > 0 for row in rows)
@@ -160,6 +166,8 @@ def _description(cases: int, origin: Origin, settings: ConversionSettings) -> di
         recorded |= dict.fromkeys(("size", "spacing_mm", "keep_neighbours"))
     if not origin.has_readers:
         recorded |= dict.fromkeys(("min_readers", "consensus"))
+    if origin.patients_from_dicom:
+        recorded["patients_from_dicom"] = True
     return {
         "channel_names": {"0": "CT"},
         "labels": labels,

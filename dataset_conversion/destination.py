@@ -1,31 +1,28 @@
-"""Where a dataset goes, and the hidden folder in which it grows until it is whole."""
+"""Where a dataset goes, and what it may replace."""
 
 import re
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from nnunetv2_alkunet import homes
 from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.files import PARTIAL_SUFFIX
-from nnunetv2_alkunet.paths import require_utf8_name, require_writable, superseded_name
+from nnunetv2_alkunet.outputs import Outputs
+from nnunetv2_alkunet.paths import require_utf8_name, require_writable
 
 
 @dataclass(frozen=True)
 class Destination:
     """A dataset's folder.
 
-    `stale` are nnU-Net's folders that came from the dataset being replaced, each with the place that it is moved to.
-    nnU-Net would go on using their fingerprint, split and references, and their models would pass for the new data's.
+    `stale` are nnU-Net's folders that came from the dataset being replaced. nnU-Net would go on using their
+    fingerprint, split and references, and their models would pass for the new data's.
     """
 
     folder: Path
-    overwrite: bool
-    stale: Mapping[Path, Path]
+    stale: Sequence[Path]
+    inputs: Sequence[Path]
 
     @classmethod
     def choose(
@@ -48,48 +45,16 @@ class Destination:
             raise AlkunetError(f"ID {dataset_id} is taken by {other}. Choose another ID.")
         if taken and not overwrite:
             raise AlkunetError(f"{taken[0]} exists already. Choose another ID, or give --overwrite.")
-        for path in filter(None, inputs):
-            if Path(path).resolve().is_relative_to(folder.resolve()):
-                raise AlkunetError(f"{path} lies inside {folder}, and would be deleted with it. Choose another ID.")
         require_utf8_name(folder)
-        stale = [path for path in dict.fromkeys(taken) if path != folder]
-        for place in (folder, *stale):
+        stale = [path for path in dict.fromkeys(taken) if not (folder.exists() and path.samefile(folder))]
+        for place in stale:
             require_writable(place.parent)
-        return cls(folder, overwrite, {path: superseded_name(path) for path in stale})
+        destination = cls(folder, stale, [Path(path) for path in inputs if path])
+        destination.outputs()
+        return destination
 
-    @property
-    def unfinished(self) -> Path:
-        """Hidden, and not named `Dataset...`, so nnU-Net never sees it."""
-        return self._workshop / "dataset"
-
-    @property
-    def records(self) -> Path:
-        return self._workshop / "records"
-
-    @contextmanager
-    def building(self) -> Iterator[None]:
-        """If the block ends without an error, `unfinished` becomes `folder`. Otherwise it stays, to be resumed."""
-        self.unfinished.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self._workshop / "lock", timeout=0).acquire()
-        except Timeout:
-            raise AlkunetError(f"Another conversion is writing {self.folder}. Wait for it, or stop it.") from None
-        with lock:
-            try:
-                yield
-            except AlkunetError:
-                if not any(self.unfinished.iterdir()):
-                    shutil.rmtree(self._workshop, ignore_errors=True)
-                raise
-            for derived, place in self.stale.items():
-                derived.rename(place)
-            if self.overwrite and self.folder.exists():
-                replaced = self._workshop / "replaced"
-                shutil.rmtree(replaced, ignore_errors=True)
-                self.folder.rename(replaced)
-            self.unfinished.rename(self.folder)
-        shutil.rmtree(self._workshop)
-
-    @property
-    def _workshop(self) -> Path:
-        return self.folder.with_name(f".{self.folder.name}{PARTIAL_SUFFIX}")
+    def outputs(self, files: Iterable[Path] = ()) -> Outputs:
+        """Raises if a folder that is to be replaced holds any of the inputs, or of `files` within them."""
+        outputs = Outputs(self.folder.parent, self.folder.name, chain(self.inputs, files))
+        outputs.require_no_input(filter(Path.exists, (self.folder, *self.stale)))
+        return outputs

@@ -1,4 +1,4 @@
-"""The work on one scan: done in a worker, recorded, and not done again when a conversion resumes."""
+"""The work on one scan: done in a worker."""
 
 import hashlib
 import re
@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Protocol
 
 from dataset_conversion.cases import CaseWriter, ScanRecord
-from dataset_conversion.destination import Destination
 from dataset_conversion.masks import images_by_name, read_lungs, the_only
 from dataset_conversion.nodules import LabelledScan
 from dataset_conversion.settings import ConversionSettings
 from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.resuming import Memo
+from nnunetv2_alkunet.resuming import Record, fingerprint
 
 FORMAT_VERSION = 1
 
@@ -43,27 +42,26 @@ class Job:
     name: str
     lung_masks: Sequence[Path]
     settings: ConversionSettings
-    destination: Destination
+    folder: Path
 
-    def run(self) -> ScanRecord:
-        """Convert the scan, unless an earlier run did so from the same inputs. A scan's fault becomes its record."""
-        inputs = [*self.source.files, *self.lung_masks]
-        memo = Memo.of(
-            self.destination.records / f"{self.name}.json", inputs, FORMAT_VERSION, self.source, self.settings
-        )
-        if earlier := memo.recall(self.destination.unfinished):
-            return ScanRecord(**earlier)
-        memo.forget()
+    @property
+    def files(self) -> list[Path]:
+        return [*self.source.files, *self.lung_masks]
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.files, FORMAT_VERSION, self.source, self.settings)
+
+    def run(self) -> Record:
+        """Convert the scan. The result is a `ScanRecord`'s fields. A fault is a result too, without a fingerprint."""
+        inputs = self.fingerprint()
         try:
-            record = self._convert()
-        except AlkunetError as error:
-            return ScanRecord(problems=[str(error)])
+            done = self._convert()
         except OSError:
             raise  # a full disk would fail every scan: stop, and resume later
         except Exception as error:
-            return ScanRecord(problems=[f"{self.source.files[0]} failed unexpectedly with {error!r}."])
-        memo.store(asdict(record))
-        return record
+            unexpected = f"{self.source.files[0]} failed unexpectedly with {error!r}."
+            done, inputs = ScanRecord(problems=[str(error) if isinstance(error, AlkunetError) else unexpected]), ""
+        return Record.of(self.folder, done.files, inputs, asdict(done))
 
     def _convert(self) -> ScanRecord:
         labelled, lungs = self.source.load(self.settings), None
@@ -71,10 +69,10 @@ class Job:
             if not self.lung_masks:
                 raise AlkunetError(f"{self.settings.lung_masks} has no mask named {self.source.identifier}. Add one.")
             lungs = read_lungs(the_only(self.lung_masks, "the lung mask"), labelled.scan.grid)
-        return CaseWriter(labelled, self.name, self.destination.unfinished, self.settings, lungs).write()
+        return CaseWriter(labelled, self.name, self.folder, self.settings, lungs).write()
 
 
-def plan_jobs(sources: Sequence[Source], settings: ConversionSettings, destination: Destination) -> list[Job]:
+def plan_jobs(sources: Sequence[Source], settings: ConversionSettings, folder: Path) -> list[Job]:
     """Give each scan a name of ASCII letters, digits, `-` and `_` that no other has, even where case is ignored."""
     lung_masks = images_by_name(Path(settings.lung_masks)) if settings.lung_masks else {}
     names = [_plain(source.title) for source in sources]
@@ -83,7 +81,7 @@ def plan_jobs(sources: Sequence[Source], settings: ConversionSettings, destinati
     for source, name in zip(sources, names, strict=True):
         if uses[name.lower()] > 1:
             name += "_" + hashlib.sha256(ascii(source.identifier).encode()).hexdigest()[:6]
-        jobs.append(Job(source, name, lung_masks.get(source.identifier, []), settings, destination))
+        jobs.append(Job(source, name, lung_masks.get(source.identifier, []), settings, folder))
     return jobs
 
 

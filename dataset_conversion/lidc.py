@@ -13,7 +13,7 @@ from dataset_conversion.parallel import parallel_map
 from dataset_conversion.readings import load_readings
 from dataset_conversion.settings import DEFAULT_SETTINGS, ConversionSettings
 from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.imaging import DicomSeries, find_ct_series
+from nnunetv2_alkunet.imaging import DicomSeries, find_ct_series, require_hounsfield
 
 CREDIT = "LIDC-IDRI: Armato et al., The Cancer Imaging Archive, CC BY 3.0"
 _HEADERS_WORTH_A_WORKER = 1500
@@ -70,6 +70,7 @@ class _Series:
             raise AlkunetError(f"{series.folder}: {self.reading}")
         if not series.patient:
             raise AlkunetError(f"{series.folder} has no patient ID, which the folds need. Use the original files.")
+        require_hounsfield(series, series.folder)
         nodules = outlined_nodules(
             self.reading, series.grid, consensus=settings.consensus, slice_of_uid=series.slice_of_uid
         )

@@ -47,14 +47,16 @@ def convert_luna16(
         luna_dir: holds `annotations.csv` and any of the `subset*` folders.
         xml: LIDC-IDRI's XML, as a folder, a zip or a tar archive.
         raw: the folder to write into; by default that in the environment variable `nnUNet_raw`.
-        overwrite: replace a dataset of the same ID and name, once the new one is whole.
+        overwrite: replace a dataset of the same ID and name, once the new one is whole. It is moved aside, unless an
+            earlier conversion wrote all of it and the new one has no problems.
         workers: how many processes; by default up to 8, as the cores and the number of scans warrant.
 
     Returns:
         The dataset. A bad scan raises nothing: it is left out and listed in `problems`.
     """
     luna_dir = Path(luna_dir)
-    destination = Destination.choose(dataset_id, name, raw, overwrite, [luna_dir, xml, settings.lung_masks])
+    inputs = [luna_dir, luna_dir / "annotations.csv", xml, settings.lung_masks]
+    destination = Destination.choose(dataset_id, name, raw, overwrite, inputs)
     scans: dict[str, list[Path]] = defaultdict(list)
     for subset in sorted(filter(Path.is_dir, luna_dir.glob("subset*"))):
         for series_uid, files in images_by_name(subset).items():
@@ -102,8 +104,7 @@ class _Scan:
         if isinstance(self.reading, str):
             raise AlkunetError(f"{file}: {self.reading}")
         scan = open_scan(file)
-        middle = scan.grid.size_xyz[2] // 2
-        require_hounsfield(scan.read((slice(middle, middle + 1), *scan.grid.whole[1:])), file)
+        require_hounsfield(scan, file)
         nodules = outlined_nodules(self.reading, scan.grid, consensus=settings.consensus)
         labelled = [nodule for nodule in nodules if nodule.readers >= settings.min_readers]
 
@@ -135,7 +136,7 @@ class _Scan:
                 if nodule not in cropped
             ]
         patient = _PATIENT_OF_SERIES.get(self.identifier, self.identifier)
-        return LabelledScan(scan, patient, self.identifier, nodules, labelled, cropped, problems, notes)
+        return LabelledScan(scan, patient, self.identifier, nodules, labelled, cropped, problems, notes, file)
 
 
 def _spelled(point_xyz_mm: Sequence[float]) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -54,6 +55,7 @@ class LabelledScan:
         cropped: those of `labelled` that each get a crop.
         problems: faults that spoil one nodule, but not the scan's others.
         notes: what was left out on purpose.
+        file: the scan's, if its cases should be placed as its header places it.
     """
 
     scan: Scan
@@ -64,6 +66,7 @@ class LabelledScan:
     cropped: Sequence[Nodule]
     problems: Sequence[str] = ()
     notes: Sequence[str] = ()
+    file: Path | None = None
 
 
 def from_feet_to_head(nodules: Iterable[Nodule]) -> list[Nodule]:

@@ -17,7 +17,14 @@ from nnunetv2_alkunet.description import read_description
 from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.imaging import DicomSeries, image_name, open_scan, require_hounsfield
 from nnunetv2_alkunet.paths import visible_files
-from nnunetv2_alkunet.patients import CASES_NAME, patients_by_name, read_patients
+from nnunetv2_alkunet.patients import (
+    CASES_NAME,
+    PLACEHOLDER,
+    UnknownPatientsError,
+    patients_by_name,
+    read_patients,
+    read_pattern,
+)
 
 _MASK_SUFFIX = re.compile(r"[_.-](mask|seg|segmentation|label)$", re.IGNORECASE)
 _CHANNEL_SUFFIX = "_0000"
@@ -41,8 +48,9 @@ def convert_pairs(
     A scan's name may end in `_0000`, and a mask's in `_mask`, `_seg`, `_segmentation` or `_label`.
 
     Args:
-        patients: a table with the columns `case` (a scan's name) and `patient`. By default the `cases.csv` beside
-            an `imagesTr` folder; failing that, a DICOM scan's patient ID, and for others `patients_by_name`.
+        patients: a table with the columns `case` (a scan's name) and `patient`, or a pattern such as `{patient}_*`.
+            By default the `cases.csv` beside an `imagesTr` folder; failing that, a DICOM scan's patient ID, and for
+            others their names if these leave no doubt.
         labels: the mask values that are nodules; by default all above 0.
 
     The other arguments and the result are as for `convert_luna16`.
@@ -51,30 +59,20 @@ def convert_pairs(
     destination = Destination.choose(dataset_id, name, raw, overwrite, [images, masks, patients, settings.lung_masks])
     scans, masks_of_scan, problems = _pair_by_name(Path(images), Path(masks))
     patients = patients or _in_dataset_of(Path(images), CASES_NAME)
+    patients = patients or read_pattern(_in_dataset_of(Path(images), "dataset.json"))
     description = _in_dataset_of(Path(masks), "dataset.json")
     if not labels and description and "ignore" in read_description(description)["labels"]:
         raise AlkunetError(f"{description} declares an ignore label, which is no nodule. Give the nodules' --label.")
-    patient_of_scan = _read_patients(Path(patients), scans) if patients else patients_by_name(scans)
+    is_given, patient_of_scan = bool(patients), _patients(scans, patients)
     sources = [
         _Pair(
-            scan,
-            scans[scan],
-            masks_of_scan.get(scan, []),
-            Path(masks),
-            patient_of_scan[scan],
-            bool(patients),
-            tuple(labels),
+            scan, scans[scan], masks_of_scan.get(scan, []), Path(masks), patient_of_scan[scan], is_given, tuple(labels)
         )
         for scan in sorted(scans)
     ]
-    notes = []
-    if not patients and not all(path.is_dir() for paths in scans.values() for path in paths):
-        notes.append(
-            f"By their names, the {len(scans)} scans belong to {len(set(patient_of_scan.values()))} patients, as "
-            f"{CASES_NAME} shows. If that is wrong, give --patients."
-        )
-    origin = Origin("pairs", has_readers=False)
-    return build_dataset(sources, origin, settings, destination, workers, problems=problems, notes=notes)
+    by_headers = not is_given and all(path.is_dir() for paths in scans.values() for path in paths)
+    origin = Origin("pairs", has_readers=False, patients_from_dicom=by_headers, labels=tuple(labels))
+    return build_dataset(sources, origin, settings, destination, workers, problems=problems)
 
 
 def _in_dataset_of(folder: Path, name: str) -> Path | None:
@@ -133,6 +131,19 @@ def _is_dicom_folder(path: Path) -> bool:
     )
 
 
+def _patients(scans: dict[str, list[Path]], given: str | Path | None) -> dict[str, str]:
+    """Empty text stands for a DICOM scan whose header has to tell."""
+    if given and PLACEHOLDER not in str(given):
+        return _read_patients(Path(given), scans)
+    try:
+        fix = "Give --patients one of them, or a table with the columns case and patient."
+        return patients_by_name(scans, str(given) if given else None, fix)
+    except UnknownPatientsError:
+        if all(path.is_dir() for paths in scans.values() for path in paths):
+            return dict.fromkeys(scans, "")
+        raise
+
+
 def _read_patients(table: Path, scans: dict[str, list[Path]]) -> dict[str, str]:
     """Every scan must be in the table: one that was taken for a new patient could leak into another fold."""
     patient_of_scan: dict[str, str] = {}
@@ -156,7 +167,7 @@ class _Pair:
     masks: list[Path]
     mask_folder: Path
     patient: str
-    is_patient_given: bool  # else it is a guess from the names, and a DICOM header knows better
+    is_patient_given: bool  # else it is from the names, and a DICOM header knows better
     labels: tuple[int, ...]
 
     @property
@@ -183,4 +194,8 @@ class _Pair:
         in_header, series_uid = (scan.patient, scan.uid) if isinstance(scan, DicomSeries) else ("", self.identifier)
         notes = [] if nodules else [f"{empty}; its scan is kept as one without nodules."]
         patient = in_header if in_header and not self.is_patient_given else self.patient
-        return LabelledScan(volume, patient, series_uid, nodules, nodules, nodules, notes=notes)
+        if not patient:
+            raise AlkunetError(f"{path} has no patient ID, and its name does not tell. Give --patients.")
+        return LabelledScan(
+            volume, patient, series_uid, nodules, nodules, nodules, notes=notes, file=None if path.is_dir() else path
+        )

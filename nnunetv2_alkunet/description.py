@@ -11,6 +11,7 @@ _KINDS = {
     "channel_names": (dict, '{"0": "CT"}'),
     "regions_class_order": (list, "[1, 2]"),
     "file_ending": (str, '".nii.gz"'),
+    "patients": (str, '"{patient}_*"'),
 }
 
 

@@ -6,12 +6,11 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.paths import require_writable
 
 PARTIAL_SUFFIX = ".partial"
 _SCRATCH_NAME = re.compile(rf"\.[0-9a-f]{{12}}{re.escape(PARTIAL_SUFFIX)}")
@@ -71,29 +70,6 @@ def publish(staged: Path, folder: Path, *, last: str | None = None) -> None:
         file.replace(place)
     if last:
         (staged / last).replace(folder / last)
-
-
-@contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
-    """Make `folder` this process's for the length of the block. If it is made here and stays empty, it is removed."""
-    from filelock import FileLock, Timeout  # it loads asyncio, which short commands need not wait for
-
-    require_writable(folder)
-    is_new, lock_file = not folder.exists(), folder / ".alkunet.lock"
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(lock_file, timeout=0).acquire()
-    except Timeout:
-        raise AlkunetError(f"Another run is writing into {folder}. Wait for it, or name another folder.") from None
-    try:
-        with lock:
-            remove_leftovers(folder)
-            yield
-    finally:
-        lock_file.unlink(missing_ok=True)
-        if is_new:
-            with suppress(OSError):
-                folder.rmdir()
 
 
 def read_json(file: Path) -> Any:

@@ -52,6 +52,7 @@ class Header:
     intercept: float
     spacing_xyz_mm: tuple[float, ...]
     placements: tuple[np.ndarray, ...]
+    form_codes: tuple[int, int]  # of the sform and the qform
 
     @property
     def length(self) -> int:
@@ -81,6 +82,24 @@ def read_voxels(file: Path, header: Header) -> np.ndarray:
         content = _inflated(file, header.length) if _is_packed(file) else np.fromfile(file, np.uint8)
         _require_length(len(content), header)
     return header.values(np.ndarray(header.shape[::-1], header.dtype, content, header.offset))
+
+
+def keep_placements(file: Path, source: Header, to_source_index: np.ndarray) -> None:
+    """Give the uncompressed NIfTI-1 `file` both placements of `source`. ITK writes the one that it believes twice.
+
+    `to_source_index` is the 4×4 matrix from an index in `file` to one in `source`.
+    """
+    if len(source.placements) < 2 or np.allclose(source.placements[0], source.placements[1], atol=1e-3):
+        return
+    sform, qform = source.placements[:: 1 if source.form_codes[0] == _SCANNER else -1]
+    with file.open("rb+") as stream:
+        header = nibabel.Nifti1Header(stream.read(nibabel.Nifti1Header.sizeof_hdr), check=False)
+        spacing = header["pixdim"][1:].copy()
+        header.set_sform(_RAS_TO_LPS @ sform @ to_source_index, source.form_codes[0])
+        header.set_qform(_RAS_TO_LPS @ qform @ to_source_index, source.form_codes[1])
+        header["pixdim"][1:] = spacing
+        stream.seek(0)
+        stream.write(header.binaryblock)
 
 
 class Blocks:
@@ -123,7 +142,8 @@ def _parsed(kind: type[nibabel.Nifti1Header], block: bytes) -> Header:
     slope, intercept = header.get_slope_inter()
     offset = max(header.get_data_offset(), kind.single_vox_offset)
     placements = tuple(_RAS_TO_LPS * [to_mm, to_mm, to_mm, 1] @ affine for affine in affines)
-    return Header(shape, dtype, offset, slope or 1, intercept or 0, spacing_xyz_mm, placements)
+    codes = int(header["sform_code"]), int(header["qform_code"])
+    return Header(shape, dtype, offset, slope or 1, intercept or 0, spacing_xyz_mm, placements, codes)
 
 
 def _inflated(file: Path, length: int) -> np.ndarray:

@@ -2,6 +2,7 @@ import subprocess
 
 import pytest
 
+from dataset_conversion import phantoms
 from nnunetv2_alkunet import AlkunetError, demo
 from nnunetv2_alkunet.experiment.jobs import program
 
@@ -23,3 +24,19 @@ def test_demo_leaves_other_files_alone(tmp_path):
     with pytest.raises(AlkunetError, match="not the demo's"):
         demo(tmp_path)
     assert (tmp_path / "report").is_dir()
+
+
+def test_a_second_demo_keeps_what_was_added_to_the_first(tmp_path, monkeypatch):
+    def stop(folder, **_):
+        (folder / "xml").mkdir(parents=True)
+        (folder / "xml/000.xml").write_text("the demo's")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(phantoms, "write_phantom_luna16", stop)
+    for add in (False, True, False):
+        with pytest.raises(KeyboardInterrupt):
+            demo(tmp_path)
+        if add:
+            (tmp_path / "phantoms901/notes.txt").write_text("mine")
+    (aside,) = tmp_path.glob("superseded_*")
+    assert (aside / "notes.txt").read_text() == "mine"

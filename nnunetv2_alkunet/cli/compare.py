@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from nnunetv2_alkunet.cli.evaluate import ByIndex, DatasetJson, Folds, ReferenceDir, Splits, Tolerance, whole_numbers
+from nnunetv2_alkunet.cli.evaluate import (
+    ByIndex,
+    DatasetJson,
+    Folds,
+    Overwrite,
+    ReferenceDir,
+    Splits,
+    Tolerance,
+    whole_numbers,
+)
 from nnunetv2_alkunet.errors import AlkunetError
 
 Against = Annotated[
@@ -41,8 +50,13 @@ def register(app: typer.Typer) -> None:
         cases: Annotated[
             Path | None, typer.Option(help="A table of case, patient and ratings. Default: the dataset's cases.csv.")
         ] = None,
+        patients: Annotated[
+            str | None,
+            typer.Option(metavar="PATTERN", help="Where a name holds its patient, as in {patient}_*."),
+        ] = None,
         tolerance_mm: Tolerance = 1.0,
         by_index: ByIndex = False,
+        overwrite: Overwrite = False,
     ) -> None:
         """Compare models on the same cases: the paper's tables, paired differences and pictures, in one HTML file."""
         from nnunetv2_alkunet import report
@@ -57,8 +71,10 @@ def register(app: typer.Typer) -> None:
             dataset_json=dataset_json,
             splits_file=splits,
             cases_csv=cases,
+            patients=patients,
             tolerance_mm=tolerance_mm,
             by_index=by_index,
+            overwrite=overwrite,
         )
         print_comparison(findings)
         typer.echo(f"Wrote {output / 'report.html'}")

@@ -86,7 +86,8 @@ def pairs(
     masks: Annotated[Path, Argument(help="A folder of masks, named as the scans.")],
     dataset_id: DatasetId,
     patients: Annotated[
-        Path | None, Option(help="A CSV table with the columns case (a scan's name) and patient.")
+        str | None,
+        Option(help="A table with the columns case (a scan's name) and patient, or a pattern such as {patient}_*."),
     ] = None,
     label: Annotated[
         list[int] | None, Option(help="A mask value that is a nodule.", show_default="all above 0")

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 import subprocess
 from pathlib import Path
 from typing import Annotated, Any
@@ -29,11 +28,34 @@ def register(app: typer.Typer) -> None:
 
 def demo(folder: str | Path = "demo") -> dict[str, Any]:
     """Run the demo in `folder`, replacing an earlier one, and return the scores on phantoms kept from training."""
+    from nnunetv2_alkunet.outputs import claim_folder, clear_folder
+
+    folder = Path(folder).resolve()
+    if folder.exists() and any(folder.iterdir()) and not (folder / MARKER).is_file():
+        raise AlkunetError(f"{folder} holds files that are not the demo's: name an empty or a new folder")
+    for aside in filter(None, map(clear_folder, _own_folders(folder))):
+        typer.echo(f"Moved what was changed since the last demo to {aside}")
+    if not (folder / MARKER).exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / MARKER).write_text(f"{NOTICE}\n")
+    try:
+        return _demo(folder)
+    finally:
+        for own in _own_folders(folder):
+            claim_folder(own)
+
+
+def _own_folders(folder: Path) -> list[Path]:
+    patterns = ["predictions", "report", *(f"phantoms{each}" for each in SCANS)]
+    patterns += [f"nnUNet_*/Dataset{each}_Phantoms" for each in SCANS]
+    return [own for pattern in patterns for own in folder.glob(pattern)]
+
+
+def _demo(folder: Path) -> dict[str, Any]:
     from dataset_conversion import ConversionSettings, convert_luna16
     from dataset_conversion.phantoms import write_phantom_luna16
     from nnunetv2_alkunet import compare, evaluate
 
-    folder = _cleared(Path(folder).resolve())
     homes = {name: folder / name for name in ("nnUNet_raw", "nnUNet_preprocessed", "nnUNet_results")}
     typer.echo("Writing synthetic scans in LUNA-16's layout, and converting them")
     datasets = {}
@@ -73,23 +95,6 @@ def demo(folder: str | Path = "demo") -> dict[str, Any]:
     typer.echo(f"\nOn other phantoms: DSC {scores['Dice']:.2f}, PPV {scores['PPV']:.2f}, SEN {scores['SEN']:.2f}")
     typer.echo(f"{NOTICE}\nOutlines and surfaces: {folder / 'report' / 'report.html'}")
     return scores
-
-
-def _cleared(folder: Path) -> Path:
-    if folder.exists() and any(folder.iterdir()) and not (folder / MARKER).is_file():
-        raise AlkunetError(f"{folder} holds files that are not the demo's: name an empty or a new folder")
-    for own in (
-        "phantoms901",
-        "phantoms902",
-        "predictions",
-        "report",
-        *(f"nnUNet_*/Dataset{each}_Phantoms" for each in SCANS),
-    ):
-        for earlier in list(folder.glob(own)):
-            shutil.rmtree(earlier)
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / MARKER).write_text(f"{NOTICE}\n")
-    return folder
 
 
 def _run(homes: dict[str, Path], name: str, *arguments: object) -> None:

@@ -15,6 +15,7 @@ Folds = Annotated[str | None, typer.Option(help="Expect only the validation case
 Splits = Annotated[Path | None, typer.Option(help="The folds' file. Default: the dataset's splits_final.json.")]
 Tolerance = Annotated[float, typer.Option("--tolerance", help="Surface Dice's tolerance in millimetres.")]
 ByIndex = Annotated[bool, typer.Option("--by-index", help="Compare voxel by voxel even where the headers disagree.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Move aside other files that have the outputs' names.")]
 
 
 def whole_numbers(text: str | None, option: str) -> list[int] | None:
@@ -46,6 +47,7 @@ def register(app: typer.Typer) -> None:
         ] = False,
         tolerance_mm: Tolerance = 1.0,
         by_index: ByIndex = False,
+        overwrite: Overwrite = False,
     ) -> None:
         """Score predictions: nnU-Net's summary.json with PPV, SEN, surface distances, volumes and nodule counts."""
         from nnunetv2_alkunet import evaluation
@@ -72,6 +74,7 @@ def register(app: typer.Typer) -> None:
             overlap_only=overlap_only,
             tolerance_mm=tolerance_mm,
             by_index=by_index,
+            overwrite=overwrite,
         )
         print_summary(summary)
         typer.echo(f"Wrote {output} and {score_table_beside(output)}")

@@ -31,6 +31,9 @@ def run(
         str | None, typer.Option("--device", "-device", help="cuda or cpu. Default: a GPU if any.")
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier masks of these cases.")] = False,
+    any_image: Annotated[
+        bool, typer.Option("--any-image", help="Also take images unlike those that the model was trained on.")
+    ] = False,
 ) -> None:
     """Segment a folder of images with one model or an ensemble. A second run goes on where the first stopped."""
     words = re.findall(r"[^,\s]+", " ".join([*(folds or []), *context.args]))  # "-f 0 1 2" leaves 1 and 2 over
@@ -50,6 +53,7 @@ def run(
         step_size=step_size,
         device=device,
         overwrite=overwrite,
+        any_image=any_image,
     )
     typer.echo(f"{len(result.written)} cases predicted into {output}, {len(result.kept)} there already")
     if result.failed:

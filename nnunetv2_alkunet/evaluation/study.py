@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from nnunetv2_alkunet.errors import name_some
+from nnunetv2_alkunet.errors import AlkunetError, name_some
 from nnunetv2_alkunet.evaluation.batch import map_cases
 from nnunetv2_alkunet.evaluation.case import Scoring, score_case
 from nnunetv2_alkunet.evaluation.masks import read_mask
@@ -18,7 +18,7 @@ from nnunetv2_alkunet.evaluation.reference import Reference
 from nnunetv2_alkunet.evaluation.score_table import score_rows
 from nnunetv2_alkunet.evaluation.subgroups import THICKNESS, read_characteristics
 from nnunetv2_alkunet.folds import leaked_cases, read_splits
-from nnunetv2_alkunet.patients import patients_by_name, patients_of
+from nnunetv2_alkunet.patients import UnknownPatientsError, patients_by_name, patients_of
 
 
 @dataclass(frozen=True)
@@ -42,17 +42,34 @@ def score_models(
     folds: Sequence[int] | None,
     splits_file: Path | None,
     cases_csv: Path | None,
+    pattern: str | None,
 ) -> Study:
     models, fold_of_case = open_models(reference, folders, folds, splits_file)
     cases = [case for case in reference.files if case in models[0].predictions]
-    patients = patients_of(cases, cases_csv) if cases_csv else patients_by_name(cases)
     characteristics = read_characteristics(cases_csv) if cases_csv else pd.DataFrame()
     readers = find_readers(reference)
+    try:
+        fix = "Give --patients one of them, or --cases a table with the columns case and patient."
+        patients = patients_of(cases, cases_csv) if cases_csv else patients_by_name(reference.files, pattern, fix)
+    except UnknownPatientsError:
+        if len(models) > 1 or readers:
+            raise
+        patients = {}  # one model alone has no interval
+
+    cautions = []
+    if len(cases) < len(reference.files):
+        cautions.append(f"The scored folds hold {len(cases)} of the {len(reference.files)} reference cases.")
+    splits = read_splits(splits_file) if fold_of_case and splits_file else []
+    if leaked := set(cases) & set(leaked_cases(splits, patients)):
+        leak = f"{len(leaked)} cases have their patient among their fold's training cases ({name_some(leaked)})"
+        if not (cases := [case for case in cases if case not in leaked]):
+            raise AlkunetError(f"{splits_file} leaks: all {leak}. Train again on a split that keeps patients together.")
+        cautions.append(f"The split leaks: {leak}. They are left out of every score.")
 
     def score(case: str) -> tuple[list[dict[str, Any]], list[dict[str, Any]], float]:
         truth = read_mask(reference.files[case])
         predictions = {model.name: read_mask(model.predictions[case]) for model in models}
-        about = {"case": case, "patient": patients[case], "fold": fold_of_case.get(case, nan)}
+        about = {"case": case, "patient": patients.get(case), "fold": fold_of_case.get(case, nan)}
         rows = [
             {"model": name} | about | row
             for name, prediction in predictions.items()
@@ -67,19 +84,5 @@ def score_models(
     if THICKNESS not in characteristics and len(set(slice_mm)) > 1:
         characteristics = characteristics.reindex(cases).assign(**{THICKNESS: slice_mm})
 
-    cautions = []
-    if len(cases) < len(reference.files):
-        cautions.append(f"The scored folds hold {len(cases)} of the {len(reference.files)} reference cases.")
-    if not cases_csv:
-        cautions.append(
-            f"There is no cases.csv, so the cases' names had to tell their patients, of whom they show "
-            f"{len(set(patients.values()))}. If that is wrong, name a table of case and patient with --cases."
-        )
-    splits = read_splits(splits_file) if fold_of_case and splits_file else []
-    if leaked := set(cases) & set(leaked_cases(splits, patients if cases_csv else {})):
-        cautions.append(
-            f"The split leaks: {len(leaked)} scored cases have their patient among their fold's training cases "
-            f"({name_some(leaked)}). The scores are likely to be too high."
-        )
     scores, reader_scores = (pd.DataFrame(row for case in table for row in case) for table in (rows, reader_rows))
     return Study(reference, scoring, models, scores, reader_scores, characteristics, cautions)

@@ -1,6 +1,6 @@
 """Scoring a folder of predictions into nnU-Net's `summary.json`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import isnan, nan
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,8 @@ from nnunetv2_alkunet.evaluation.labels import Region
 from nnunetv2_alkunet.evaluation.masks import read_mask
 from nnunetv2_alkunet.evaluation.reference import Reference
 from nnunetv2_alkunet.evaluation.score_table import score_rows, score_table_beside, write_scores
-from nnunetv2_alkunet.files import write_json, written_whole
-from nnunetv2_alkunet.paths import require_writable
+from nnunetv2_alkunet.files import write_json
+from nnunetv2_alkunet.outputs import Outputs
 
 FORMAT_VERSION = 1
 
@@ -30,6 +30,7 @@ def evaluate(
     overlap_only: bool = False,
     tolerance_mm: float = 1.0,
     by_index: bool = False,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """Score each prediction against the reference of its name, and return nnU-Net's summary with more in it.
 
@@ -43,6 +44,7 @@ def evaluate(
         tolerance_mm: surface Dice's.
         by_index: compare voxel by voxel even where the headers disagree, as nnU-Net does. A prediction has its image's
             header, so a trainer needs this for datasets whose labels have another.
+        overwrite: move aside other files that have the outputs' names.
 
     Returns:
         `metric_per_case`, `mean` and `foreground_mean` as `load_summary_json` gives them; `undefined`, the number of
@@ -51,8 +53,9 @@ def evaluate(
     Raises:
         AlkunetError: naming the cases with no prediction, an unreadable file, another grid or an unknown label.
     """
-    if output_file is not None:
-        _check_output(Path(output_file))
+    inputs = [Path(dataset_json)] if isinstance(dataset_json, str | Path) else []
+    file = None if output_file is None else Path(output_file)
+    outputs = file and _outputs_for(file, inputs, overwrite=overwrite)
     reference = Reference.open(reference_dir, dataset_json, Path(prediction_dir))
     predictions = reference.predictions_in(Path(prediction_dir), cases)
     scoring = Scoring(reference.labels, overlap_only, tolerance_mm, by_index)
@@ -75,19 +78,22 @@ def evaluate(
             for case, metrics in scores.items()
         ],
     }
-    if output_file is not None:
-        with written_whole(output_file) as partial:
-            write_scores(score_rows(scores), score_table_beside(partial))
-            write_json(_with_text_keys(summary), partial)
+    if file and outputs:
+        with outputs.writing():
+            write_scores(score_rows(scores), score_table_beside(outputs.staged / file.name))
+            write_json(_with_text_keys(summary), outputs.staged / file.name)
+            outputs.publish_all(last=file.name)
     return summary
 
 
-def _check_output(file: Path) -> None:
+def _outputs_for(file: Path, inputs: Iterable[Path], *, overwrite: bool) -> Outputs:
+    """Any program's summary may give way unasked, since nnU-Net leaves one under the default name."""
     if file.suffix != ".json":
         raise AlkunetError(f"{file} does not end in .json. Name a JSON file for the summary.")
-    if file.exists() and file.stat().st_size and b'"foreground_mean"' not in file.read_bytes():
-        raise AlkunetError(f"{file} exists and is not a summary. Name another file.")
-    require_writable(file.parent)
+    outputs = Outputs(file.parent, file.name, inputs)
+    is_summary = file.is_file() and (not file.stat().st_size or b'"foreground_mean"' in file.read_bytes())
+    outputs.check([file.name, score_table_beside(file).name], overwrite=overwrite or is_summary)
+    return outputs
 
 
 def _averages(cases: list[dict[Region, Scores]]) -> dict[str, Any]:

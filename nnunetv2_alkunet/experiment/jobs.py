@@ -7,7 +7,6 @@ import hashlib
 import re
 import shutil
 import sysconfig
-import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,10 +17,14 @@ from typing import ClassVar
 from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.experiment.catalogue import FULL_RESOLUTION, PLANNERS, Ensemble, Entry
 from nnunetv2_alkunet.experiment.dataset import Dataset
+from nnunetv2_alkunet.files import read_json, write_json
+from nnunetv2_alkunet.outputs import WHOLE_FOLDER, Outputs, claim_folder, clear_folder, log, set_aside
+from nnunetv2_alkunet.resuming import Ledger, Record, fingerprint
 from nnunetv2_alkunet.threads import cores
 
 FINISHED = "finished"
 _MOST_WORKERS = 4
+_LEDGER = "benchmark"
 
 
 def program(name: str) -> str:
@@ -124,13 +127,37 @@ class Training(Job):
     def title(self) -> str:
         return f"{self.entry.name}, fold {self.fold}"
 
+    @property
+    def validation(self) -> Path:
+        return self.summary_file.parent
+
     def action(self) -> str:
-        final = self.folder / "checkpoint_final.pth"
-        if not zipfile.is_zipfile(final):
+        if not zipfile.is_zipfile(self._final):
             return "resume" if any(map(zipfile.is_zipfile, self.folder.glob("checkpoint_*.pth"))) else "train"
-        if not self.summary_file.exists() or self.summary_file.stat().st_mtime < final.stat().st_mtime:
+        if not self._is_validated():
             return "validate"
-        return "validate" if self.keep_probabilities and not any(self.folder.glob("validation/*.npz")) else FINISHED
+        return "validate" if self.keep_probabilities and not any(self.validation.glob("*.npz")) else FINISHED
+
+    def remember_weights(self) -> None:
+        """Of a finished fold that was trained elsewhere, so that a swap of its weights shows from now on."""
+        if WHOLE_FOLDER not in (ledger := Ledger(self.validation, _LEDGER)).records:
+            ledger.add(WHOLE_FOLDER, Record({}, self._weights()))
+
+    @property
+    def _final(self) -> Path:
+        return self.folder / "checkpoint_final.pth"
+
+    def _weights(self) -> str:
+        """By the checksums in the checkpoint's own index, which copying the results to another machine keeps."""
+        with zipfile.ZipFile(self._final) as checkpoint:
+            return fingerprint([], [(entry.filename, entry.CRC) for entry in checkpoint.infolist()])
+
+    def _is_validated(self) -> bool:
+        if not self.summary_file.exists():
+            return False
+        if record := Ledger(self.validation, _LEDGER).records.get(WHOLE_FOLDER):
+            return record.fingerprint == self._weights()
+        return self.summary_file.stat().st_mtime >= self._final.stat().st_mtime  # all that nnU-Net leaves to go by
 
     def command(self) -> list[str]:
         entry = self.entry
@@ -143,12 +170,16 @@ class Training(Job):
     @contextmanager
     def prepared(self) -> Iterator[list[str]]:
         # Stock nnU-Net writes checkpoints in place, and would crash on one that was cut short.
-        for file in self.folder.glob("checkpoint_*.pth"):
+        for file in list(self.folder.glob("checkpoint_*.pth")):
             if not zipfile.is_zipfile(file):
-                file.replace(file.with_suffix(".cut"))
-        # The summary is written last, so without the old one a cut validation cannot pass for whole.
-        self.summary_file.unlink(missing_ok=True)
-        yield self.command()
+                set_aside(file)
+        command = self.command()
+        # It also writes over a validation in place. One without a summary was cut short.
+        if self.summary_file.exists():
+            _clear(self.validation)
+        yield command
+        if self.summary_file.exists() and zipfile.is_zipfile(self._final):
+            claim_folder(self.validation, _LEDGER, self._weights())
 
 
 @dataclass(frozen=True)
@@ -179,34 +210,41 @@ class Ensembling(Job):
         return f"{self.ensemble.name}, fold {self.members[0].fold}"
 
     def action(self) -> str:
-        record = self.folder / "members.txt"
-        is_current = record.exists() and record.read_text("utf-8") == self._members_now()
-        return FINISHED if is_current and (self.folder / "validation").is_dir() else "ensemble"
+        record = Ledger(self.folder, _LEDGER).records.get(WHOLE_FOLDER)
+        if not (self.folder / "validation").is_dir() or any(member.action() != FINISHED for member in self.members):
+            return "ensemble"
+        is_current = record.fingerprint == self._members_now() if record else self._is_listed_as_current()
+        return FINISHED if is_current else "ensemble"
 
-    def command(self, *, first: Path | None = None, output: Path | None = None) -> list[str]:
-        inputs = [member.folder / "validation" for member in self.members]
-        folders = ["-i", first or inputs[0], *inputs[1:], "-o", output or self.folder / "validation"]
+    def command(self, output: Path | None = None) -> list[str]:
+        folders = ["-i", *(member.validation for member in self.members), "-o", output or self.folder / "validation"]
         return ["nnUNetv2_ensemble", *map(str, folders), "-np", _workers()]
 
     @contextmanager
     def prepared(self) -> Iterator[list[str]]:
-        if self.folder.exists():
-            shutil.rmtree(self.folder)
-        self.folder.mkdir(parents=True)
-        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
-            # The command looks for the plans in its first folder, and a validation folder has none.
-            first, source = Path(scratch, "first"), self.members[0].folder
-            first.mkdir()
-            for file in (*source.glob("validation/*"), source.parent / "plans.json", source.parent / "dataset.json"):
-                (first / file.name).symlink_to(file)
-            members = self._members_now()
-            yield self.command(first=first, output=Path(scratch, "validation"))
-            Path(scratch, "validation").rename(self.folder / "validation")
-        (self.folder / "members.txt").write_text(members, "utf-8")
+        # The command looks for these in its first folder, and a validation folder has none.
+        first = self.members[0]
+        for name in ("plans.json", "dataset.json"):
+            if not (first.validation / name).exists():
+                write_json(read_json(first.folder.parent / name), first.validation / name)
+                Ledger(first.validation, _LEDGER).add(name, Record.of(first.validation, [name]))
+        members, outputs = self._members_now(), Outputs(self.model_folder, self.folder.name)
+        with outputs.writing():
+            yield self.command(outputs.staged / "validation")
+            claim_folder(outputs.staged, _LEDGER, members)
+            _clear(self.folder)
+            outputs.staged.rename(self.folder)
+
+    def _is_listed_as_current(self) -> bool:
+        """An ensemble without a ledger lists the times of its members' summaries."""
+        listing = self.folder / "members.txt"
+        lines = sorted(f"{member.key} {member.summary_file.stat().st_mtime_ns}" for member in self.members)
+        return listing.exists() and sorted(listing.read_text("utf-8").splitlines()) == lines
 
     def _members_now(self) -> str:
-        """Changes whenever a member is validated again."""
-        return "".join(
-            f"{member.key} {member.summary_file.stat().st_mtime_ns if member.action() == FINISHED else 'unfinished'}\n"
-            for member in sorted(self.members, key=lambda member: member.key)
-        )
+        return fingerprint(sorted(file for member in self.members for file in member.validation.glob("*.npz")))
+
+
+def _clear(folder: Path) -> None:
+    if aside := clear_folder(folder):
+        log.warning("Moved %s aside, to %s", folder, aside)

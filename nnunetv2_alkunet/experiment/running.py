@@ -12,8 +12,8 @@ from nnunetv2_alkunet.experiment.jobs import FINISHED, Job
 from nnunetv2_alkunet.experiment.local import Local
 from nnunetv2_alkunet.experiment.process import Runner, Say
 from nnunetv2_alkunet.experiment.schedule import Schedule, schedule
-from nnunetv2_alkunet.patients import CASES_NAME
-from nnunetv2_alkunet.report.comparison import check_output, compare
+from nnunetv2_alkunet.patients import known_patients
+from nnunetv2_alkunet.report.comparison import compare, comparison_outputs
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def benchmark(
     output_dir = Path(output_dir or found.results / "benchmark").absolute()
     entries, ensembles = parse_models(models, epochs, default_ensemble=default_ensemble)
     model_pairs([*(entry.name for entry in entries), *(ensemble.name for ensemble in ensembles)], against)
-    check_output(output_dir)
+    comparison_outputs(output_dir)
     jobs = schedule(found, entries, ensembles, folds, runner.device, output_dir)
     for line in jobs.describe():
         say(line)
@@ -96,6 +96,9 @@ def _run(jobs: Schedule, runner: Runner, logs: Path, say: Say) -> dict[str, str]
         runner.check()
     for preparation in jobs.preparations:  # one at a time, since they share the dataset's fingerprint
         run([preparation])
+    for training in jobs.trainings:
+        if training.action() == FINISHED:
+            training.remember_weights()
     prepared = [job for job in jobs.trainings if jobs.dataset.is_preprocessed(job.entry)]
     if prepared:
         _settle_split(jobs, jobs.dataset.preprocessed_cases(prepared[0].entry))
@@ -109,4 +112,5 @@ def _settle_split(jobs: Schedule, cases: Sequence[str]) -> None:
     from nnunetv2_alkunet.plugin.splits import ensure_split
 
     for fold in jobs.folds:
-        ensure_split(jobs.dataset.splits_file, jobs.dataset.raw / CASES_NAME, cases, fold)
+        ensure_split(jobs.dataset.splits_file, jobs.dataset.raw, cases, fold)
+    known_patients(jobs.dataset.raw, cases)  # the comparison at the end needs them, whatever the split

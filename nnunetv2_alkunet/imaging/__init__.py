@@ -3,16 +3,11 @@
 Points are LPS millimetres in (x, y, z) order, as in DICOM, ITK and LUNA-16. Arrays are (z, y, x).
 """
 
-from nnunetv2_alkunet.imaging.cropping import AIR_HU, crop, crop_grid, rearrange, resample, resample_mask
+from nnunetv2_alkunet.imaging.cropping import crop, crop_grid, rearrange, resample, resample_mask
 from nnunetv2_alkunet.imaging.dicom import DicomSeries, find_ct_series
 from nnunetv2_alkunet.imaging.geometry import Box, Grid, Scan, Volume, nested
-from nnunetv2_alkunet.imaging.reading import (
-    IMAGE_ENDINGS,
-    image_name,
-    open_scan,
-    read_volume,
-    require_hounsfield,
-)
+from nnunetv2_alkunet.imaging.hounsfield import AIR_HU, require_hounsfield
+from nnunetv2_alkunet.imaging.reading import IMAGE_ENDINGS, image_name, open_scan, read_volume, slice_thickness_mm
 from nnunetv2_alkunet.imaging.writing import write_volume, written_image
 
 __all__ = [
@@ -34,6 +29,7 @@ __all__ = [
     "require_hounsfield",
     "resample",
     "resample_mask",
+    "slice_thickness_mm",
     "write_volume",
     "written_image",
 ]

@@ -7,16 +7,20 @@ import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
 from nnunetv2_alkunet.imaging.geometry import SAME_PLACE_VOXELS, Grid, Scan, Volume
-
-AIR_HU = -1024
+from nnunetv2_alkunet.imaging.hounsfield import AIR_HU, PADDING_HU
 
 # Settles exact ties by one rule in the patient's frame, so neither rounding error nor the order of storage does.
 _TIE_BREAK_XYZ_MM = np.array([1e-5, 2.3e-5, 5.1e-5])
 
 
 def crop(scan: Scan, centre_xyz_mm: ArrayLike, *, size: ArrayLike = 64, spacing_mm: ArrayLike = 1.0) -> Volume:
-    """Cut the cube of `crop_grid` from a CT: whole HU as int16, interpolated linearly, air beyond the scan."""
-    cube = resample(scan, crop_grid(scan.grid, centre_xyz_mm, size=size, spacing_mm=spacing_mm), fill=AIR_HU)
+    """Cut the cube of `crop_grid` from a CT: whole HU as int16, interpolated linearly, air beyond the field of view."""
+    grid = crop_grid(scan.grid, centre_xyz_mm, size=size, spacing_mm=spacing_mm)
+    if box := scan.grid.box_around(grid):
+        block = scan.read(box)
+        is_padding = block.voxels_zyx <= PADDING_HU
+        scan = Volume(np.where(is_padding, AIR_HU, block.voxels_zyx), block.grid) if is_padding.any() else block
+    cube = resample(scan, grid, fill=AIR_HU)
     limits = np.iinfo(np.int16)
     return Volume(np.rint(cube.voxels_zyx).clip(limits.min, limits.max).astype(np.int16), cube.grid)
 

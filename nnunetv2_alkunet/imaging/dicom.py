@@ -12,6 +12,7 @@ import SimpleITK as sitk
 from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.imaging.dicom_headers import Found, Plane, SliceHeader, read_header
 from nnunetv2_alkunet.imaging.geometry import Box, Grid, Volume
+from nnunetv2_alkunet.imaging.hounsfield import AIR_HU
 from nnunetv2_alkunet.limits import require_voxel_limit
 from nnunetv2_alkunet.paths import require_utf8_name, visible_files
 
@@ -86,14 +87,18 @@ class DicomSeries:
         """The z index of each SOP instance UID."""
         return {header.uid: index for index, copies in enumerate(self._stack) for header in copies}
 
+    def thickness_mm(self, box: Box) -> float:
+        """Of the thickest slice in `box`, by its header. Slices that overlap are thicker than their spacing."""
+        return max(copies[0].thickness_mm for copies in self._stack[box[0]])
+
     def read(self, box: Box) -> Volume:
         part = self.grid.part(box)
         # Each block is copied so that its whole slice can be freed.
-        blocks = [self._decode_once(copies[0].file)[box[1:]].copy() for copies in self._stack[box[0]]]
+        blocks = [self._decode_once(copies[0])[box[1:]].copy() for copies in self._stack[box[0]]]
         return Volume(np.stack(blocks), part)
 
     @cached_property
-    def _decode_once(self) -> Callable[[str], np.ndarray]:
+    def _decode_once(self) -> Callable[[SliceHeader], np.ndarray]:
         """Neighbouring nodules' crops share most of their slices."""
         return lru_cache(_SLICES_KEPT)(_decode)
 
@@ -119,7 +124,7 @@ class DicomSeries:
         stack = [[self.slices[index] for index in copies] for copies in np.split(order, breaks)]
         for first, *others in stack:
             for other in others:
-                if not np.array_equal(_decode(first.file), _decode(other.file)):
+                if not np.array_equal(_decode(first), _decode(other)):
                     raise self._refusal(
                         f"has doubled slices: {Path(first.file).name} and {Path(other.file).name} are different "
                         f"images at z = {first.position_xyz_mm[2]:g} mm",
@@ -159,13 +164,27 @@ def find_ct_series(
     return [series_of_uid[uid] for uid in sorted(series_of_uid)], unreadable
 
 
-def _decode(file: str) -> np.ndarray:
+def _decode(header: SliceHeader) -> np.ndarray:
     """One slice in HU, as (y, x). ITK decodes every common compression and applies the slice's own rescaling."""
+    file = header.file
     require_utf8_name(file)
     try:
         with _ONE_DECODER:
             pixels = sitk.GetArrayFromImage(sitk.ReadImage(file, imageIO="GDCMImageIO"))[0]
     except RuntimeError:
         raise AlkunetError(f"{file}: its pixels cannot be decoded; it may be cut short. Download it again.") from None
+    if header.padding_hu:
+        pixels = np.where(_padding(pixels, *header.padding_hu), np.int16(AIR_HU), pixels)
     whole_hu = pixels.astype(np.int16)
     return whole_hu if np.array_equal(whole_hu, pixels) else pixels.astype(np.float32)
+
+
+def _padding(pixels_yx: np.ndarray, low_hu: float, high_hu: float) -> np.ndarray:
+    """Some scanners name a value that tissue has too. Then only what reaches in from the edge is padding."""
+    marked_yx = np.abs(pixels_yx - (low_hu + high_hu) / 2) < (high_hu - low_hu) / 2 + 0.5
+    if high_hu <= AIR_HU:
+        return marked_yx
+    from scipy import ndimage
+
+    edge_yx = np.pad(np.zeros_like(marked_yx[1:-1, 1:-1]), 1, constant_values=True)
+    return ndimage.binary_propagation(marked_yx & edge_yx, mask=marked_yx)

@@ -56,6 +56,11 @@ class Grid:
     def whole(self) -> Box:
         return tuple(slice(0, size) for size in self.shape_zyx)
 
+    @property
+    def affine(self) -> np.ndarray:
+        """The 4×4 matrix from an (x, y, z) index to LPS millimetres."""
+        return np.vstack([np.column_stack([self._steps_mm, self.origin_xyz_mm]), [0, 0, 0, 1]])
+
     def to_point_mm(self, index_xyz: ArrayLike) -> np.ndarray:
         """LPS points of (fractional) indices, both of shape (..., 3)."""
         return np.asarray(index_xyz) @ self._steps_mm.T + self.origin_xyz_mm

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ class NiftiFile:
         from nnunetv2_alkunet import nifti  # nibabel takes a quarter of a second to import
 
         self.file, self._nifti, self._header = file, nifti, nifti.read_header(file)
+        self._lock = Lock()
         size, spacing_mm = self._header.shape, self._header.spacing_xyz_mm
         if len(size) < 3 or max(size[3:], default=1) > 1:
             raise _not_a_volume(file)
@@ -45,7 +47,8 @@ class NiftiFile:
 
     def read(self, box: Box) -> Volume:
         is_kept = self._header.length < LARGE_BYTES or box == self.grid.whole
-        voxels_zyx = self._whole[box] if is_kept else _finite(self._blocks[box], self.file)
+        with self._lock:  # blocks come from one stream
+            voxels_zyx = self._whole[box] if is_kept else _finite(self._blocks[box], self.file)
         return Volume(voxels_zyx, self.grid.part(box))
 
     @cached_property
@@ -65,36 +68,38 @@ class ItkFile:
         fields = _mhd_fields(file)
         if fields and fields.get("NDims") != "3":  # ITK crashes on some other values
             raise _not_a_volume(file)
-        self.file, self._reader = file, sitk.ImageFileReader()
-        self._reader.SetFileName(str(file))
+        self.file, reader = file, _reader_of(file)
         try:
-            self._reader.ReadImageInformation()
+            reader.ReadImageInformation()
         except RuntimeError as error:
             raise unreadable(file, error) from None
-        self.grid = Grid.of(self._reader)
-        if self._reader.GetDimension() != 3 or self._reader.GetNumberOfComponents() != 1:
+        self.grid, self._pixel_type = Grid.of(reader), reader.GetPixelID()
+        if reader.GetDimension() != 3 or reader.GetNumberOfComponents() != 1:
             raise _not_a_volume(file)
         require_voxel_limit(self.grid.size_xyz, file)
         _require_regular(self.grid, file)
+        self._lock = Lock()
         self._is_raw = bool(fields) and self._check_raw_length(fields)
 
     def read(self, box: Box) -> Volume:
         part = self.grid.part(box)
         if self._is_raw:
-            self._reader.SetExtractIndex([int(axis.start) for axis in box[::-1]])
-            self._reader.SetExtractSize(part.size_xyz)
-            voxels_zyx = sitk.GetArrayFromImage(self._execute())
+            reader = _reader_of(self.file)  # a reader holds its block's place, so threads cannot share one
+            reader.SetExtractIndex([int(axis.start) for axis in box[::-1]])
+            reader.SetExtractSize(part.size_xyz)
+            voxels_zyx = sitk.GetArrayFromImage(self._execute(reader))
         else:
-            voxels_zyx = sitk.GetArrayViewFromImage(self._image)[box].copy()
+            with self._lock:
+                voxels_zyx = sitk.GetArrayViewFromImage(self._image)[box].copy()
         return Volume(_finite(voxels_zyx, self.file), part)
 
     @cached_property
     def _image(self) -> sitk.Image:
-        return self._execute()
+        return self._execute(_reader_of(self.file))
 
-    def _execute(self) -> sitk.Image:
+    def _execute(self, reader: sitk.ImageFileReader) -> sitk.Image:
         try:
-            return self._reader.Execute()
+            return reader.Execute()
         except RuntimeError as error:
             raise unreadable(self.file, error) from None
 
@@ -108,13 +113,19 @@ class ItkFile:
             raise unreadable(self.file, f"its data file {name} is missing")
         is_raw = header.get("CompressedData", "False")[:1] not in "Tt1"
         if is_raw:
-            voxel_bytes = sitk.Image([1, 1], self._reader.GetPixelID()).GetSizeOfPixelComponent()
+            voxel_bytes = sitk.Image([1, 1], self._pixel_type).GetSizeOfPixelComponent()
             needed = math.prod(self.grid.size_xyz) * voxel_bytes
         else:
             needed = int(size) if (size := header.get("CompressedDataSize", "")).isdecimal() else 0
         if (length := data.stat().st_size) < needed:
             raise unreadable(self.file, f"{data.name} is cut short, at {length:,} of {needed:,} bytes")
         return is_raw
+
+
+def _reader_of(file: Path) -> sitk.ImageFileReader:
+    reader = sitk.ImageFileReader()
+    reader.SetFileName(str(file))
+    return reader
 
 
 def _mhd_fields(file: Path) -> dict[str, str]:

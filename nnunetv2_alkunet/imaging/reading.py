@@ -2,16 +2,13 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.imaging.dicom import find_ct_series
-from nnunetv2_alkunet.imaging.geometry import Scan, Volume
+from nnunetv2_alkunet.imaging.dicom import DicomSeries, find_ct_series
+from nnunetv2_alkunet.imaging.geometry import Box, Scan, Volume
 from nnunetv2_alkunet.imaging.image_files import ItkFile, NiftiFile
 from nnunetv2_alkunet.paths import is_nifti
 
 IMAGE_ENDINGS = (".nii.gz", ".nii", ".mhd", ".mha", ".seg.nrrd", ".nrrd", ".nhdr")
-_LUNG_HU = (-1000, -200)
 
 
 def image_name(file: Path) -> str | None:
@@ -54,11 +51,6 @@ def read_volume(path: str | Path) -> Volume:
     return scan.read(scan.grid.whole)
 
 
-def require_hounsfield(volume: Volume, source: str | Path) -> None:
-    """Refuse a chest image without one voxel of lung's density: it was windowed, normalised or shifted."""
-    low, high = _LUNG_HU
-    if not any(np.any((plane >= low) & (plane <= high)) for plane in volume.voxels_zyx):
-        raise AlkunetError(
-            f"{source} is not in Hounsfield units: no voxel has the density of lung, {low} to {high}. "
-            "Use the scan as it was before any windowing or normalisation."
-        )
+def slice_thickness_mm(scan: Scan, box: Box) -> float:
+    """The coarsest spacing of the scan, or the thickness of its DICOM slices in `box` if that is more."""
+    return max(*scan.grid.spacing_xyz_mm, scan.thickness_mm(box) if isinstance(scan, DicomSeries) else 0)

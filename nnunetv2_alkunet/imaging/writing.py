@@ -7,27 +7,30 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import imagecodecs
+import numpy as np
 import SimpleITK as sitk
 
 from nnunetv2_alkunet.errors import last_line
 from nnunetv2_alkunet.files import written_whole
-from nnunetv2_alkunet.imaging.geometry import Volume
-from nnunetv2_alkunet.paths import require_utf8_name
+from nnunetv2_alkunet.imaging.geometry import Grid, Volume
+from nnunetv2_alkunet.paths import is_nifti, require_utf8_name
 
 _GZIP_LEVEL = 2
 
 
-def write_volume(volume: Volume, file: str | Path) -> None:
-    """Write in the format that the ending names. A boolean mask becomes uint8."""
-    with written_image(file) as partial:
+def write_volume(volume: Volume, file: str | Path, *, source: Path | None = None) -> None:
+    """Write in the format that the ending names. A boolean mask becomes uint8. `source` is as for `written_image`."""
+    with written_image(file, source=source, grid=volume.grid) as partial:
         sitk.WriteImage(volume.to_image(), partial)
 
 
 @contextmanager
-def written_image(file: str | Path) -> Iterator[Path]:
+def written_image(file: str | Path, *, source: Path | None = None, grid: Grid | None = None) -> Iterator[Path]:
     """`written_whole` for ITK, which leaves a cut NIfTI file on a full disk and does not complain.
 
-    For a `.nii.gz` it yields a `.nii` and packs that itself, in a fraction of ITK's time.
+    For a `.nii.gz` it yields a `.nii` and packs that itself, in a fraction of ITK's time. A NIfTI file keeps both the
+    sform and the qform of the scan `source`, so that every program lays the two over each other. `grid` is the new
+    image's, if that is not the scan's own.
     """
     require_utf8_name(file)
     with written_whole(file) as partial:
@@ -38,9 +41,19 @@ def written_image(file: str | Path) -> Iterator[Path]:
             raise OSError(f"{file} could not be written: {last_line(error)}") from None
         if plain.suffix.lower() == ".nii" and not _is_as_long_as_declared(plain):
             raise OSError(f"{file} could not be written: it came out cut short. Is the disk full?")
+        if plain.suffix.lower() == ".nii" and source and is_nifti(source):
+            _keep_placements(plain, source, grid)
         if plain != partial:
             partial.write_bytes(imagecodecs.gzip_encode(plain.read_bytes(), level=_GZIP_LEVEL))
             plain.unlink()
+
+
+def _keep_placements(file: Path, source: Path, grid: Grid | None) -> None:
+    from nnunetv2_alkunet import nifti  # nibabel takes a quarter of a second to import
+
+    header = nifti.read_header(source)
+    if header.placements:
+        nifti.keep_placements(file, header, np.linalg.solve(header.placements[0], grid.affine) if grid else np.eye(4))
 
 
 def _is_as_long_as_declared(file: Path) -> bool:

@@ -11,12 +11,11 @@ from nnunetv2.imageio.simpleitk_reader_writer import SimpleITKIO
 
 from nnunetv2_alkunet import nifti
 from nnunetv2_alkunet.errors import AlkunetError, last_line
+from nnunetv2_alkunet.inference.fit import require_fit, require_units
 from nnunetv2_alkunet.inference.models import Model
 from nnunetv2_alkunet.inference.pipeline import Prepared
 from nnunetv2_alkunet.limits import MAX_VOXELS
 from nnunetv2_alkunet.paths import is_nifti, require_utf8_name
-
-AERATED_HU, NORMALISED_FROM = -500, -10
 
 
 def find_cases(folder: Path, ending: str) -> dict[str, list[Path]]:
@@ -32,7 +31,7 @@ def find_cases(folder: Path, ending: str) -> dict[str, list[Path]]:
     return dict(cases)
 
 
-def prepare(case: str, files: Sequence[Path], models: Sequence[Model]) -> list[Prepared]:
+def prepare(case: str, files: Sequence[Path], models: Sequence[Model], *, any_image: bool) -> list[Prepared]:
     """Read a case and preprocess it as each model's plans say."""
     expected = [f"{case}_{channel:04d}{models[0].file_ending}" for channel in range(models[0].channels)]
     if [file.name for file in files] != expected:
@@ -51,8 +50,10 @@ def prepare(case: str, files: Sequence[Path], models: Sequence[Model]) -> list[P
     _require_finite(image, files[0])
     prepared = []
     for model in models:
-        _require_hounsfield(image, files, model)
         _require_resampled_size(image, properties["spacing"], files[0], model)
+        if not any_image:
+            require_units(image, files, model)
+            require_fit(image, properties["spacing"], files[0], model)
         preprocessor = model.configuration.preprocessor_class(verbose=False)
         data, _, record = preprocessor.run_case_npy(
             image, None, dict(properties), model.plans, model.quick_configuration, model.dataset_json
@@ -83,13 +84,3 @@ def _require_resampled_size(image: np.ndarray, spacing_mm: Sequence[float], file
             f"{file} would have {voxels:,.0f} voxels at the model's spacing, over the limit of {MAX_VOXELS:,}: "
             "check the spacing in its header, or crop it"
         )
-
-
-def _require_hounsfield(image: np.ndarray, files: Sequence[Path], model: Model) -> None:
-    """A model that has learnt lung in HU finds nothing in an image that was scaled to 0..1, 0..255 or unit variance."""
-    for channel, window in enumerate(model.ct_windows):
-        if window and window["percentile_00_5"] < AERATED_HU and (lowest := image[channel].min()) > NORMALISED_FROM:
-            raise AlkunetError(
-                f"{files[min(channel, len(files) - 1)]} is not in Hounsfield units, as the model's CTs were: its "
-                f"lowest value is {lowest:g}. Use the scan as it was before any windowing or normalisation"
-            )

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from nnunetv2.preprocessing.normalization.default_normalization_schemes import CTNormalization
 from nnunetv2.utilities.label_handling.label_handling import LabelManager
@@ -22,6 +23,8 @@ from nnunetv2_alkunet.files import read_json
 from nnunetv2_alkunet.inference.resampling import QuickConfiguration
 from nnunetv2_alkunet.training.checkpoints import FINAL, fold_of, read_checkpoint
 
+CLICK_TRAINER = "nnUNetTrainerALKUNetClick"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Model:
@@ -32,6 +35,7 @@ class Model:
     configuration: ConfigurationManager
     dataset_json: dict[str, Any]
     mirror_axes: Sequence[int]
+    is_for_clicks: bool = False
 
     @cached_property
     def labels(self) -> LabelManager:
@@ -44,6 +48,16 @@ class Model:
     @property
     def usual_voxels(self) -> int:
         return math.prod(self.plans.original_median_shape_after_transp)
+
+    @property
+    def usual_extent_mm(self) -> np.ndarray:
+        plans = self.plans
+        return np.multiply(plans.original_median_shape_after_transp, plans.original_median_spacing_after_transp)
+
+    @property
+    def conversion(self) -> dict[str, Any]:
+        """How `alkunet convert` made the training data; empty for any other dataset."""
+        return self.dataset_json.get("conversion", {})
 
     @property
     def channels(self) -> int:
@@ -106,6 +120,7 @@ def load_model(checkpoint_files: Sequence[Path]) -> Model:
         configuration=configuration,
         dataset_json=dataset_json,
         mirror_axes=checkpoints[0].get("inference_allowed_mirroring_axes") or (),
+        is_for_clicks=checkpoints[0]["trainer_name"].startswith(CLICK_TRAINER),
     )
 
 

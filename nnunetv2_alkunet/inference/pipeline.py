@@ -1,6 +1,6 @@
 """Cases in, files out: threads read ahead and write behind while the device predicts."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,11 +41,14 @@ def predict_cases(
     largest_voxels: int,
     step: float = 0.5,
     mirror: bool = True,
+    sources: Mapping[str, Path] | None = None,
+    on_written: Callable[[str], None] = lambda case: None,
 ) -> dict[str, str]:
     """Write each case's mask into `folder`, and return why any case has none.
 
     `read` prepares a case for each model. Several models are averaged as `nnUNetv2_ensemble` does it: as probabilities,
     on the case's own grid. `largest_voxels`, a rough size of the largest case, decides how many are held at once.
+    A mask is placed as the header of its case's file in `sources` places it.
     """
     failures: dict[str, str] = {}
 
@@ -59,7 +62,9 @@ def predict_cases(
     def try_to_write(job: tuple[str, Sequence[dict[str, Any]], Sequence[Tensor]]) -> None:
         case, properties, logits = job
         if all(each.isfinite().all() for each in logits):
-            _write(models, properties, logits, folder / case, save_probabilities=save_probabilities)
+            source = (sources or {}).get(case)
+            _write(models, properties, logits, folder / case, source, save_probabilities=save_probabilities)
+            on_written(case)
         else:
             failures[case] = "the network's output is not finite: the weights are broken, or the image's values extreme"
 
@@ -90,10 +95,10 @@ def _write(
     properties: Sequence[dict[str, Any]],
     logits: Sequence[Tensor],
     stem: Path,
+    source: Path | None,
     *,
     save_probabilities: bool,
 ) -> None:
-    """The mask goes last, so a case that has one is complete."""
     first, needs_probabilities = models[0], save_probabilities or len(models) > 1
     results = [
         convert_predicted_logits_to_segmentation_with_correct_shape(
@@ -117,5 +122,5 @@ def _write(
         with written_whole(f"{stem}.npz") as partial:
             np.savez_compressed(partial, probabilities=probabilities)
             save_pickle(properties[0], partial.with_suffix(".pkl"))
-    with written_image(f"{stem}{first.file_ending}") as partial:
+    with written_image(f"{stem}{first.file_ending}", source=source) as partial:
         first.plans.image_reader_writer_class().write_seg(mask, str(partial), properties[0])

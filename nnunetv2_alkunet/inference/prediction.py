@@ -1,6 +1,6 @@
 """`alkunet predict`: what `nnUNetv2_predict` and `nnUNetv2_ensemble` write, in one resumable go."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,14 +9,12 @@ import torch
 
 from nnunetv2_alkunet.devices import check_device
 from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.files import read_json, sole_writer, write_json
 from nnunetv2_alkunet.inference.inputs import find_cases, prepare
 from nnunetv2_alkunet.inference.models import Model, find_checkpoints, load_model
+from nnunetv2_alkunet.inference.output_folder import OutputFolder
 from nnunetv2_alkunet.inference.pipeline import predict_cases
 from nnunetv2_alkunet.paths import require_writable
 from nnunetv2_alkunet.training.checkpoints import FINAL
-
-RECORD, RECORD_VERSION = "alkunet_predict.json", 1
 
 
 @dataclass(frozen=True)
@@ -40,11 +38,13 @@ def predict(
     step_size: float = 0.5,
     device: str | None = None,
     overwrite: bool = False,
+    any_image: bool = False,
 ) -> Prediction:
     """Segment every case in the folder `images` with one model folder, or with the ensemble of several.
 
     A case that cannot be predicted is listed in the result, and the others finish. Cases that an earlier call finished
     with the same images, weights and options are kept. Other predictions in `output` are refused, unless `overwrite`.
+    So are images of another kind than the model was trained on, unless `any_image`.
     """
     images, output = Path(images), Path(output)
     if not 0 < step_size <= 1:
@@ -61,11 +61,15 @@ def predict(
     files = [find_checkpoints(folder, folds, checkpoint) for folder in folders]
     loaded = [load_model(each) for each in files]
     _check_alike(folders, loaded)
-    ending = loaded[0].file_ending
-    cases = find_cases(images, ending)
+    for model_folder, model in zip(folders, loaded, strict=True):
+        if model.is_for_clicks and not any_image:
+            raise AlkunetError(
+                f"{model_folder} was trained to outline what lies at a click, and cannot be slid over an image: use "
+                "alkunet export, and then alkunet segment --model"
+            )
+    cases = find_cases(images, loaded[0].file_ending)
 
-    record = {
-        "format_version": RECORD_VERSION,
+    run = {
         "images": str(images.resolve()),
         "checkpoints": [[[str(file.resolve()), file.stat().st_mtime_ns] for file in each] for each in files],
         "mirror": mirror,
@@ -75,24 +79,24 @@ def predict(
     largest_voxels = max(
         [loaded[0].usual_voxels, *(file.stat().st_size for file in images.iterdir() if file.is_file())]
     )
-    with sole_writer(output):
-        kept = _claim_output(output, record, cases, ending, save_probabilities=save_probabilities, overwrite=overwrite)
-        write_json(loaded[0].dataset_json, output / "dataset.json")
-        write_json(loaded[0].plans.plans, output / "plans.json")
-
-        todo = [case for case in cases if case not in kept]
+    folder = OutputFolder(output, cases, loaded, run)
+    with folder.outputs.writing():
+        kept = folder.claim(save_probabilities=save_probabilities, overwrite=overwrite)
+        todo = sorted(cases.keys() - kept)
         failed = predict_cases(
             loaded,
             todo,
-            lambda case: prepare(case, cases[case], loaded),
-            output,
+            lambda case: prepare(case, cases[case], loaded, any_image=any_image),
+            folder.outputs.staged,
             chosen,
             save_probabilities=save_probabilities,
             largest_voxels=largest_voxels,
             step=step_size,
             mirror=mirror,
+            sources={case: files[0] for case, files in cases.items()},
+            on_written=folder.publish,
         )
-    return Prediction([case for case in todo if case not in failed], sorted(kept), failed)
+    return Prediction([case for case in todo if case not in failed], kept, failed)
 
 
 def _device(name: str | None) -> torch.device:
@@ -122,39 +126,3 @@ def _check_alike(folders: Sequence[Path], models: Sequence[Model]) -> None:
             raise AlkunetError(
                 f"{folders[0]} and {folder} cannot be ensembled: they differ in {', '.join(differences)}"
             )
-
-
-def _claim_output(
-    output: Path,
-    record: Mapping[str, Any],
-    cases: Mapping[str, Sequence[Path]],
-    ending: str,
-    *,
-    save_probabilities: bool,
-    overwrite: bool,
-) -> set[str]:
-    """Leave in `output` only masks that this run would write too, and return the cases that are finished."""
-    record_file, masks = output / RECORD, sorted(output.glob(f"[!.]*{ending}"))
-    same_run = record_file.is_file() and read_json(record_file) == record
-    if not same_run:
-        if foreign := [mask.name for mask in masks if mask.name.removesuffix(ending) not in cases]:
-            raise AlkunetError(f"{output} holds other files, such as {foreign[0]}: choose another folder")
-        if (output / "dataset.json").exists() and not (output / "plans.json").exists() and not record_file.exists():
-            raise AlkunetError(f"{output} holds a dataset, whose dataset.json would be lost: choose another folder")
-        if masks and not overwrite:
-            raise AlkunetError(
-                f"{output} holds masks from other images, weights or options: choose another folder, or use --overwrite"
-            )
-
-    finished = set()
-    for case, files in cases.items():
-        mask, *probabilities = (output / f"{case}{suffix}" for suffix in (ending, ".npz", ".pkl"))
-        whole = mask.exists() and (not save_probabilities or all(file.exists() for file in probabilities))
-        # The status time, unlike the modification time, also moves when an older file is copied over the image.
-        if whole and not overwrite and all(file.stat().st_ctime_ns <= mask.stat().st_mtime_ns for file in files):
-            finished.add(case)
-        else:
-            for file in (mask, *probabilities):
-                file.unlink(missing_ok=True)
-    write_json(record, record_file)
-    return finished

@@ -7,14 +7,13 @@ import numpy as np
 from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.imaging import Volume
 from nnunetv2_alkunet.measurement.diameters import diameters_mm
-from nnunetv2_alkunet.measurement.intervals import VolumeIntervals
 
 SOLID_FROM_HU = -300
 
 
 @dataclass(frozen=True, kw_only=True)
 class Measurements:
-    """The fields are the columns of `nodules.csv`. The volume's bounds are None without a calibration."""
+    """The fields are the columns of `nodules.csv`. The volume's bounds come from the model that outlined it."""
 
     volume_mm3: float
     volume_low_mm3: float | None
@@ -30,7 +29,7 @@ class Measurements:
     centre_z_mm: float
 
 
-def measure(mask: Volume, image: Volume, intervals: VolumeIntervals | None = None) -> Measurements:
+def measure(mask: Volume, image: Volume) -> Measurements:
     """Measure the non-zero voxels of `mask` in a CT on the same grid."""
     if not mask.grid.matches(image.grid):
         raise AlkunetError(f"the mask has {mask.grid} and the image {image.grid}. Give both on one grid.")
@@ -39,13 +38,12 @@ def measure(mask: Volume, image: Volume, intervals: VolumeIntervals | None = Non
     if not len(hu):
         raise AlkunetError("the mask is empty, so there is nothing to measure.")
     volume_mm3 = len(hu) * mask.grid.voxel_mm3
-    low_mm3, high_mm3 = intervals.around(volume_mm3) if intervals else (None, None)
     long_mm, short_mm, longest_mm = diameters_mm(Volume(inside_zyx, mask.grid))
     x_mm, y_mm, z_mm = mask.grid.to_point_mm(np.argwhere(inside_zyx).mean(0)[::-1]).tolist()
     return Measurements(
         volume_mm3=volume_mm3,
-        volume_low_mm3=low_mm3,
-        volume_high_mm3=high_mm3,
+        volume_low_mm3=None,
+        volume_high_mm3=None,
         long_axis_mm=long_mm,
         short_axis_mm=short_mm,
         mean_diameter_mm=(long_mm + short_mm) / 2,

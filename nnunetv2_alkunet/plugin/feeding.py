@@ -11,7 +11,6 @@ from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from nnunetv2_alkunet import homes
 from nnunetv2_alkunet.errors import AlkunetError, name_some
 from nnunetv2_alkunet.folds import SPLITS_NAME
-from nnunetv2_alkunet.patients import CASES_NAME
 from nnunetv2_alkunet.plugin.data import load_resident
 from nnunetv2_alkunet.plugin.splits import ensure_split
 from nnunetv2_alkunet.training.batches import Batch, ResidentBatches, middles
@@ -27,9 +26,9 @@ class FeedingTrainer(nnUNetTrainer):
     def do_split(self) -> tuple[list[str], list[str]]:
         training = validation = self.dataset_class.get_identifiers(self.preprocessed_dataset_folder)
         if self.fold != "all":
-            table = homes.find_in(homes.RAW, self.plans_manager.dataset_name, CASES_NAME)
+            raw = homes.find_in(homes.RAW, self.plans_manager.dataset_name)
             file = Path(self.preprocessed_dataset_folder_base) / SPLITS_NAME
-            fold = ensure_split(file, table, training, self.fold)
+            fold = ensure_split(file, raw, training, self.fold)
             training, validation = fold["train"], fold["val"]
             self.print_to_log_file(
                 f"Fold {self.fold} of {file}: {len(training)} cases to train, {len(validation)} to validate"

@@ -1,6 +1,6 @@
 """What a trainer leaves beside its checkpoint: the validation cases' predictions and scores, and the run's cost."""
 
-import shutil
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,10 @@ import torch.distributed as dist
 
 from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.evaluation import evaluate
-from nnunetv2_alkunet.files import PARTIAL_SUFFIX, scratch_in
 from nnunetv2_alkunet.inference.models import Model
 from nnunetv2_alkunet.inference.pipeline import Prepared, predict_cases
+from nnunetv2_alkunet.outputs import Outputs
 from nnunetv2_alkunet.training.record import TrainingRecord
-
-_UNFINISHED = f".validation{PARTIAL_SUFFIX}"
 
 
 def write_training_record(trainer: Any) -> None:
@@ -34,11 +32,19 @@ def validate(trainer: Any, *, save_probabilities: bool) -> None:
 
     The folder gets its name when all cases are in it: `nnUNetv2_find_best_configuration` would score any part of them.
     """
-    folder, cases = Path(trainer.output_folder) / "validation", sorted(trainer.do_split()[1])
-    unfinished = folder.with_name(_UNFINISHED)
-    if trainer.local_rank == 0:
-        save_probabilities |= any(folder.glob("*.npz"))  # ensembling needs them, and they must be of these weights
-        shutil.rmtree(unfinished, ignore_errors=True)
+    folder = Path(trainer.output_folder) / "validation"
+    outputs = Outputs(folder.parent, folder.name)
+    with outputs.writing() if trainer.local_rank == 0 else nullcontext():
+        # Ensembling needs the probabilities, and they must be of these weights.
+        cases = _predict(trainer, outputs.staged, save_probabilities=save_probabilities or any(folder.glob("*.npz")))
+        if trainer.local_rank == 0:
+            if aside := outputs.publish_as_folder():
+                trainer.print_to_log_file(f"The earlier validation is now in {aside}; delete it if not needed.")
+            _score(trainer, folder, cases)
+
+
+def _predict(trainer: Any, folder: Path, *, save_probabilities: bool) -> list[str]:
+    cases = sorted(trainer.do_split()[1])
     ranks = dist.get_world_size() if trainer.is_ddp else 1
     if trainer.is_ddp:
         decision = [save_probabilities]
@@ -62,7 +68,7 @@ def validate(trainer: Any, *, save_probabilities: bool) -> None:
         [model],
         cases[trainer.local_rank :: ranks],
         read,
-        unfinished,
+        folder,
         trainer.device,
         save_probabilities=save_probabilities,
         largest_voxels=model.usual_voxels,
@@ -71,12 +77,7 @@ def validate(trainer: Any, *, save_probabilities: bool) -> None:
         raise AlkunetError("validation failed:\n" + "\n".join(f"  {case}: {why}" for case, why in failures.items()))
     if trainer.is_ddp:
         dist.barrier()
-    if trainer.local_rank == 0:
-        with scratch_in(folder.parent) as scratch:
-            if folder.exists():
-                folder.rename(scratch / folder.name)
-            unfinished.rename(folder)
-        _score(trainer, folder, cases)
+    return cases
 
 
 def _score(trainer: Any, folder: Path, cases: list[str]) -> None:

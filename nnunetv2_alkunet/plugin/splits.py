@@ -8,15 +8,21 @@ from nnunetv2.utilities.crossval_split import generate_crossval_split
 
 from nnunetv2_alkunet.errors import AlkunetError, name_some
 from nnunetv2_alkunet.files import write_json
-from nnunetv2_alkunet.folds import FOLD_COUNT, SPLITS_NAME, Fold, leaked_cases, patient_grouped_folds, read_splits
-from nnunetv2_alkunet.patients import CASES_NAME, patients_by_name, patients_of
+from nnunetv2_alkunet.folds import FOLD_COUNT, Fold, leaked_cases, patient_grouped_folds, read_splits
+from nnunetv2_alkunet.patients import UnknownPatientsError, known_patients
 
 STOCK_SEED = 12345  # where no two cases are known to share a patient, the split is the one that stock nnU-Net writes
 
 
-def ensure_split(split_file: Path, cases_table: Path | None, cases: Sequence[str], fold: int) -> Fold:
+def ensure_split(split_file: Path, raw_dataset: Path | None, cases: Sequence[str], fold: int) -> Fold:
     """That fold of `split_file`, which is written if there is none. It keeps each patient on one side."""
-    patients = patients_of(cases, cases_table) if cases_table and cases_table.is_file() else {}
+    try:
+        patients = known_patients(raw_dataset, cases)
+    except UnknownPatientsError:
+        # Whoever wrote the split has decided, unless that was nnU-Net, which takes each case for a patient.
+        if not split_file.exists() or (len(cases) >= FOLD_COUNT and read_splits(split_file) == _stock_split(cases)):
+            raise
+        patients = {}
     if not split_file.exists():
         with FileLock(split_file.with_suffix(".lock")):  # folds often start together
             if not split_file.exists():
@@ -34,21 +40,17 @@ def ensure_split(split_file: Path, cases_table: Path | None, cases: Sequence[str
             f"{where} names cases that are not preprocessed ({name_some(unknown)}): preprocess again, or {fix}"
         )
     if leaked := {patients.get(case, case) for case in leaked_cases([folds[fold]], patients)}:
-        kind = "patients" if patients else "cases"
+        kind = "cases" if leaked <= set(cases) else "patients"
         raise AlkunetError(f"{where} has {kind} in both training and validation ({name_some(leaked)}): {fix}")
     return folds[fold]
 
 
 def _first_split(cases: Sequence[str], patients: Mapping[str, str]) -> list[Fold]:
-    if patients:
+    if len(cases) < FOLD_COUNT or any(patients[case] != case for case in cases):
         return patient_grouped_folds({case: patients[case] for case in cases})
-    by_name = patients_by_name(cases)
-    if len(set(by_name.values())) < FOLD_COUNT:
-        raise AlkunetError(
-            f"by their names, the {len(cases)} cases belong to fewer than {FOLD_COUNT} patients: train fold all, or "
-            f"put a {CASES_NAME} with the columns case and patient into the raw dataset, or write {SPLITS_NAME}"
-        )
-    if len(set(by_name.values())) < len(cases):
-        return patient_grouped_folds(by_name)
+    return _stock_split(cases)
+
+
+def _stock_split(cases: Sequence[str]) -> list[Fold]:
     stock = generate_crossval_split(sorted(cases), STOCK_SEED)
     return [{side: list(map(str, names)) for side, names in fold.items()} for fold in stock]

@@ -7,6 +7,7 @@ from math import isfinite
 from pathlib import Path
 from typing import Any
 
+from nnunetv2_alkunet import homes
 from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.evaluation.case import Scoring
 from nnunetv2_alkunet.evaluation.labels import Region
@@ -16,9 +17,9 @@ from nnunetv2_alkunet.evaluation.score_table import write_scores
 from nnunetv2_alkunet.evaluation.splits import find_splits
 from nnunetv2_alkunet.evaluation.statistics import model_pairs
 from nnunetv2_alkunet.evaluation.study import Study, score_models
-from nnunetv2_alkunet.files import sole_writer, write_json, written_whole
-from nnunetv2_alkunet.paths import require_writable
-from nnunetv2_alkunet.patients import CASES_NAME
+from nnunetv2_alkunet.files import write_json
+from nnunetv2_alkunet.outputs import Outputs
+from nnunetv2_alkunet.patients import CASES_NAME, read_pattern
 from nnunetv2_alkunet.report import charts, gallery, pictures
 from nnunetv2_alkunet.report.findings import find
 from nnunetv2_alkunet.report.page import write_page
@@ -37,6 +38,7 @@ from nnunetv2_alkunet.tables import write_table
 
 PICTURED_CASES = 12
 _FORMS = (".csv", ".md", ".tex")
+_REPORT, _FIGURES, _SCORES, _TABLES = "report.html", "comparison.json", "scores.csv", "tables"
 _TABLE_FILE = re.compile(
     r"(overlap|differences|shape|folds|ratings|sizes|training|(differences_from_)?radiologists)"
     r"(_label[_\d]+)?\.(csv|md|tex)"
@@ -65,9 +67,11 @@ def compare(
     dataset_json: Mapping[str, Any] | str | Path | None = None,
     splits_file: str | Path | None = None,
     cases_csv: str | Path | None = None,
+    patients: str | None = None,
     tolerance_mm: float = 1.0,
     by_index: bool = False,
     cautions: Sequence[str] = (),
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """Score models on the same cases, and write `report.html`, `comparison.json`, `scores.csv` and `tables/`.
 
@@ -79,7 +83,8 @@ def compare(
             compared, or each of more than five models with the first.
         folds: score the validation cases of these folds only.
         dataset_json, splits_file, cases_csv: in place of those beside the references.
-        tolerance_mm, by_index: as for `evaluate`.
+        patients: with no table, where a case's name holds its patient, as in `{patient}_*`.
+        tolerance_mm, by_index, overwrite: as for `evaluate`.
         cautions: sentences for the top of the report, beside its own.
 
     Returns:
@@ -90,7 +95,8 @@ def compare(
     """
     output_dir, folders = Path(output_dir), {name: Path(folder) for name, folder in models.items()}
     _check_names(list(folders), against)
-    check_output(output_dir)
+    inputs = [Path(each) for each in (dataset_json, splits_file, cases_csv) if isinstance(each, str | Path)]
+    outputs = comparison_outputs(output_dir, inputs, overwrite=overwrite)
     reference = Reference.open(reference_dir, dataset_json, *folders.values())
     study = score_models(
         reference,
@@ -98,7 +104,9 @@ def compare(
         Scoring(reference.labels, tolerance_mm=tolerance_mm, by_index=by_index),
         folds=folds,
         splits_file=Path(splits_file) if splits_file else find_splits(reference),
-        cases_csv=Path(cases_csv) if cases_csv else reference.beside(CASES_NAME),
+        cases_csv=Path(cases_csv) if cases_csv else None if patients else reference.beside(CASES_NAME),
+        pattern=patients
+        or read_pattern(reference.beside("dataset.json"), reference.in_twin(homes.RAW, "dataset.json")),
     )
     trainings = {model.name: list(map(read_training, model.fold_folders.values())) for model in study.models}
     findings = find(replace(study, cautions=[*cautions, *study.cautions]), trainings, against)
@@ -109,9 +117,10 @@ def compare(
     training_chart = charts.training_chart(histories) if any(map(any, histories.values())) else None
 
     tables = [table for chapter in chapters for table in chapter.tables.values()] + ([training] if training else [])
-    with sole_writer(output_dir), written_whole(output_dir / "report.html") as page:
-        write_json(_with_nulls(findings), page.with_name("comparison.json"))
-        write_scores(study.scores.astype({"fold": "Int64"}).to_dict("records"), page.with_name("scores.csv"))
+    with outputs.writing():
+        page = outputs.staged / _REPORT
+        write_json(_with_nulls(findings), page.with_name(_FIGURES))
+        write_scores(study.scores.astype({"fold": "Int64"}).to_dict("records"), page.with_name(_SCORES))
         write_page(
             "comparison.html",
             page,
@@ -120,12 +129,10 @@ def compare(
             chapters=chapters,
             training=training,
             training_chart=training_chart,
-            downloads=_write_tables(tables, page.with_name("tables")),
+            downloads=_write_tables(tables, page.with_name(_TABLES)),
             colours={"reference": pictures.REFERENCE_COLOUR, "prediction": pictures.PREDICTION_COLOUR},
         )
-        for earlier in list(output_dir.glob("tables/*")):
-            if _TABLE_FILE.fullmatch(earlier.name):
-                earlier.unlink()
+        outputs.publish_all(last=_REPORT, also_clear=_earlier_tables(output_dir))
     return findings
 
 
@@ -172,14 +179,18 @@ def _check_names(names: Sequence[str], against: str | None) -> None:
     model_pairs(names, against)
 
 
-def check_output(folder: Path) -> None:
-    """Raise if a comparison would replace files that are not an earlier comparison's."""
-    if folder.is_file():
-        raise AlkunetError(f"{folder} is a file. Name a folder for the report with -o.")
-    require_writable(folder)
-    ours = (folder / "comparison.json").exists()
-    if not ours and (taken := [name for name in ("report.html", "scores.csv", "tables") if (folder / name).exists()]):
-        raise AlkunetError(f"{folder} holds {taken[0]}, which no comparison wrote. Name another folder with -o.")
+def comparison_outputs(folder: Path, inputs: Sequence[Path] = (), *, overwrite: bool = False) -> Outputs:
+    """Raises if files are in the way. Those of an earlier comparison give way unasked, edited or not."""
+    outputs = Outputs(folder, "compare", inputs)
+    names = [_REPORT, _FIGURES, _SCORES, *_earlier_tables(folder)]
+    outputs.check(names, overwrite=overwrite or (folder / _FIGURES).exists())
+    return outputs
+
+
+def _earlier_tables(folder: Path) -> list[str]:
+    if (folder / _TABLES).is_file():
+        return [_TABLES]
+    return [f"{_TABLES}/{file.name}" for file in folder.glob(f"{_TABLES}/*") if _TABLE_FILE.fullmatch(file.name)]
 
 
 def _write_tables(tables: Sequence[Table], folder: Path) -> dict[str, dict[str, bytes]]:

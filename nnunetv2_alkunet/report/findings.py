@@ -34,7 +34,7 @@ def find(study: Study, trainings: Mapping[str, Sequence[Training]], against: str
         "format_version": FORMAT_VERSION,
         "reference": str(study.reference.folder),
         "cases": study.scores["case"].nunique(),
-        "patients": study.scores["patient"].nunique(),
+        "patients": study.scores["patient"].nunique() or None,
         "folds": sorted(map(int, study.scores["fold"].dropna().unique())),
         "labels": {str(region): name for region, name in study.scoring.labels.names.items()},
         "confidence": CONFIDENCE,

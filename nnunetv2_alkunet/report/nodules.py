@@ -60,30 +60,31 @@ def nodule_pictures(scan: Scan, mask: Volume) -> Pictures:
 class NoduleReport:
     """Gathers the pictures. It is given no header of any scan, so it cannot show one."""
 
-    model_name: str
-    scores: Mapping[str, Any]
-    credit: str
+    rows: list[Mapping[str, Any]] = field(default_factory=list)
+    models: list[Mapping[str, Any]] = field(default_factory=list)
     pictures: dict[tuple[str, int], Pictures] = field(default_factory=dict)
 
     @property
     def room(self) -> int:
         return MOST_PICTURED - len(self.pictures)
 
-    def add_pictures(self, name: str, pictures: Sequence[Pictures]) -> None:
-        """Those of a scan's nodules from number 1 on, as far as there is room."""
-        self.pictures.update({(name, number): each for number, each in enumerate(pictures[: self.room], start=1)})
+    def add(self, rows: Sequence[Mapping[str, Any]], model: Mapping[str, Any], pictures: Sequence[Mapping]) -> None:
+        """One scan's rows of `nodules.csv`, its model's name, scores and credit, and its pictures from nodule 1 on."""
+        self.rows.extend(rows)
+        self.models.extend([model] * (model not in self.models))
+        for number, each in enumerate(pictures[: self.room], start=1):
+            self.pictures[rows[0]["scan"], number] = Pictures(**each)
 
-    def write(self, rows: Sequence[Mapping[str, Any]], file: Path) -> None:
-        """`rows` are those of `nodules.csv`."""
+    def write(self, file: Path) -> None:
         scans: dict[str, list[Mapping[str, Any]]] = {}
-        for row in rows:
+        for row in self.rows:
             scans.setdefault(row["scan"], []).append(row)
         write_page(
             "nodules.html",
             file,
             report=self,
             scans=[(name, own, _table(own, number)) for number, (name, own) in enumerate(scans.items(), start=1)],
-            nodules=sum(row["nodule"] is not None for row in rows),
+            nodules=sum(row["nodule"] is not None for row in self.rows),
             coverage=COVERAGE_PERCENT,
             solid_from_hu=SOLID_FROM_HU,
         )
@@ -110,8 +111,9 @@ def _table(rows: Sequence[Mapping[str, Any]], number: int) -> Table:
             shown("mean_hu", ".0f"),
             shown("solid_percent", ".0f"),
             shown("confidence", ".2f"),
+            shown("slice_mm", "g"),
         ]
 
     header = ["Nodule", "Click, LPS mm", "Volume, mm³", f"{COVERAGE_PERCENT}% interval", *_FIGURES.values()]
-    header += ["Mean HU", "Solid, %", "Confidence"]
+    header += ["Mean HU", "Solid, %", "Confidence", "Slices, mm"]
     return Table(f"scan-{number}", "", header, [cells(row) for row in rows], text_columns=(0, 1))

@@ -19,13 +19,13 @@ def written(monkeypatch):
     """The names of the images that conversions write from here on."""
     names = []
     monkeypatch.setattr(
-        cases, "write_volume", lambda volume, file: (names.append(file.name), write_volume(volume, file))
+        cases, "write_volume", lambda volume, file, **_: (names.append(file.name), write_volume(volume, file))
     )
     return names
 
 
 def interrupt_at_second_scan(luna, stop, **options):
-    def write(volume, file):
+    def write(volume, file, **_):
         if "10001" in file.name and file.parent.name == "labelsTr":
             stop()
         write_volume(volume, file)
@@ -103,18 +103,21 @@ def test_an_id_that_another_dataset_has_anywhere_is_refused(luna, tmp_path, root
 
 def test_a_dataset_is_not_replaced_by_one_made_from_it(luna):
     folder = convert(luna).folder
-    with pytest.raises(AlkunetError, match="would be deleted"):
+    with pytest.raises(AlkunetError, match="is an input, or leads to one"):
         convert_pairs(folder / "imagesTr", folder / "labelsTr", 1, name="LUNA16", overwrite=True)
 
 
 def test_a_conversion_that_gives_no_case_leaves_nothing(luna, raw):
     with pytest.raises(AlkunetError, match="No scan gave a case"):
         convert_luna16(luna, luna / "subset0", 1)
-    assert list(raw.iterdir()) == []
+    assert not raw.exists()
 
 
 def test_two_conversions_cannot_write_one_dataset(luna):
-    with Destination.choose(1, "LUNA16", None, False, []).building(), pytest.raises(AlkunetError, match="Another"):
+    with (
+        Destination.choose(1, "LUNA16", None, False, []).outputs().writing(),
+        pytest.raises(AlkunetError, match="Another"),
+    ):
         convert(luna)
 
 

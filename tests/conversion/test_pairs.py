@@ -46,7 +46,11 @@ def sizes(conversion):
 def test_each_piece_of_a_mask_gets_a_crop(folder):
     conversion = convert(folder)
     assert sizes(conversion) == {"a_01": 60, "a_02": 8}
-    assert "give --patients" in conversion.summary()
+
+
+def test_a_label_that_no_mask_has_gives_no_dataset_of_empty_scans(folder):
+    with pytest.raises(AlkunetError, match="No mask has the value 9"):
+        convert(folder, ConversionSettings(whole_scans=True), labels=[9])
 
 
 def test_touching_nodules_with_their_own_values_stay_apart_and_labels_choose(folder):
@@ -114,11 +118,11 @@ def test_a_datasets_ignore_label_is_not_taken_for_a_nodule(luna):
 
 
 def test_any_file_names_give_distinct_plain_cases_and_stay_text(folder):
-    for name in ("A", "=1+1", "Zoë 1.2", "结节", "肺"):
+    for name in ("A", "=1+1", "Zoë 3.2", "结节", "肺"):
         add_pair(folder, name)
     conversion = convert(folder)
     assert len({case.lower() for case in conversion.cases}) == 12
-    assert {"1_1_01", "Zoe_1_2_01"} < set(conversion.cases)
+    assert {"1_1_01", "Zoe_3_2_01"} < set(conversion.cases)
     with (conversion.folder / "cases.csv").open(encoding="utf-8-sig") as table:
         assert "'=1+1" in {row["patient"] for row in csv.DictReader(table)}
 
@@ -162,10 +166,10 @@ def test_files_without_a_partner_are_listed(folder):
     assert "b.nii.gz has no mask" in no_mask.message
 
 
-def test_without_a_table_a_patients_two_visits_stay_in_one_fold(tmp_path):
+def test_with_a_pattern_a_patients_two_visits_stay_in_one_fold(tmp_path):
     for patient in range(5):
         for visit in ("baseline", "followup"):
             add_pair(tmp_path, f"study3_{patient:02}_{visit}")
-    conversion = convert(tmp_path)
+    conversion = convert(tmp_path, patients="study3_{patient}_*")
     assert conversion.patients == 5
     assert len({(row["case"].split("_")[1], row["fold"]) for row in rows_of(conversion)}) == 5

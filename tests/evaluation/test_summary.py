@@ -129,7 +129,7 @@ def test_the_dataset_json_beside_the_references_gives_the_ignore_label(tmp_path)
 
 def test_another_file_is_not_overwritten(folders, tmp_path):
     file = write_json(tmp_path / "dataset.json", SCHEMES["labels"])
-    with pytest.raises(AlkunetError, match="is not a summary"):
+    with pytest.raises(AlkunetError, match="which this command did not write"):
         evaluate(*folders, file)
     assert json.loads(file.read_text()) == SCHEMES["labels"]
 

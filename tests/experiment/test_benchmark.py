@@ -1,7 +1,9 @@
 """What a benchmark runs, skips and resumes, with a stand-in for nnU-Net's commands."""
 
 import json
+import os
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -97,14 +99,49 @@ def test_a_checkpoint_cut_short_is_set_aside(bench):
     (fold / "checkpoint_final.pth").rename(fold / "checkpoint_best.pth")
     (fold / "checkpoint_latest.pth").write_bytes(b"PK\x03\x04 and no more")
     assert bench.run(["stock"], folds=[0])[1] == [("nnUNetTrainer", 0, "--c")]
-    assert (fold / "checkpoint_latest.cut").exists()
+    assert [file.read_bytes()[-7:] for file in fold.glob("superseded_checkpoint_latest*")] == [b"no more"]
 
 
-def test_missing_probabilities_and_newer_weights_are_validated_and_ensembled_again(bench):
+def test_missing_probabilities_and_other_weights_are_validated_and_ensembled_again(bench):
     assert bench.run(["stock"], folds=[0])[1] == [("nnUNetTrainer", 0)]
     assert bench.run(folds=[0])[1][0] == ("nnUNetTrainer", 0, "--npz", "--val")
-    (bench.results / STOCK / "fold_0/checkpoint_final.pth").touch()
+    final = bench.results / STOCK / "fold_0/checkpoint_final.pth"
+    final.touch()  # as by a copy to another machine
+    assert bench.run(folds=[0])[1] == []
+    with zipfile.ZipFile(final, "w") as checkpoint:
+        checkpoint.writestr("weights", "of an older run")
+    os.utime(final, (0, 0))
     assert bench.run(folds=[0])[1] == [("nnUNetTrainer", 0, "--npz", "--val"), "nnUNetv2_ensemble"]
+    assert not list(bench.results.rglob("superseded_*"))
+
+
+def test_files_of_others_in_a_validation_or_an_ensemble_are_moved_aside(bench):
+    bench.run(folds=[0])
+    for folder in (bench.results / STOCK / "fold_0/validation", *bench.results.glob("benchmark/ensembles/*/fold_0")):
+        (folder / "notes.txt").write_text("mine")
+    (bench.results / STOCK / "fold_0/checkpoint_final.pth").unlink()
+    bench.run(folds=[0])
+    assert [file.parent.name[:10] for file in bench.results.rglob("notes.txt")] == ["superseded"] * 2
+
+
+def test_an_ensemble_needs_no_symlinks(bench, monkeypatch):
+    def denied(*_, **__):
+        raise OSError(1314, "A required privilege is not held by the client")
+
+    monkeypatch.setattr(os, "symlink", denied)
+    outcome, calls = bench.run(folds=[0])
+    assert (outcome.failures, calls[-1]) == ({}, "nnUNetv2_ensemble")
+
+
+def test_names_that_can_be_read_in_two_ways_stop_it_before_any_training(bench):
+    (bench.raw / "cases.csv").unlink()
+    for number, case in enumerate(CASES):
+        (bench.preprocessed / f"data/{case}.pkl").rename(
+            bench.preprocessed / f"data/scan{number % 2}_p{number // 2}.pkl"
+        )
+    with pytest.raises(AlkunetError, match=r"\*_\{patient\} +5 patients"):
+        bench.run(folds=[0])
+    assert (bench.calls_file.read_text(), list(bench.preprocessed.glob("splits*.json"))) == ("", [])
 
 
 def test_the_split_is_by_patient_even_for_stock_alone(bench):

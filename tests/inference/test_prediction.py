@@ -8,10 +8,12 @@ import SimpleITK as sitk
 import torch
 
 from nnunetv2_alkunet import ALKUNet, AlkunetError, predict
-from nnunetv2_alkunet.files import sole_writer
 from nnunetv2_alkunet.imaging import Grid, Volume, read_volume, write_volume
 from nnunetv2_alkunet.inference import runner
+from nnunetv2_alkunet.outputs import Outputs
 from nnunetv2_alkunet.threads import forked
+from tests.conversion.helpers import contents
+from tests.imaging.oddities import NOT_HU, WALL_FROM, assert_placed_alike, chest_wall, register
 from tests.nnunet import STOCK_TRAINER, TRAINER
 
 QUICK = {"folds": [0], "mirror": False, "device": "cpu"}
@@ -116,7 +118,7 @@ def test_a_model_of_lung_refuses_an_image_that_is_not_in_hu(trained, images, tmp
 def test_the_output_is_neither_a_model_nor_another_runs(trained, images, tmp_path):
     with pytest.raises(AlkunetError, match="holds a model"):
         predict(images, trained.model(1), trained.model(1), **QUICK)
-    with sole_writer(tmp_path / "out"), pytest.raises(AlkunetError, match="Another run is writing"):
+    with Outputs(tmp_path / "out", "predict").writing(), pytest.raises(AlkunetError, match="Another run is writing"):
         predict(images, tmp_path / "out", trained.model(1), **QUICK)
 
 
@@ -212,3 +214,87 @@ def test_a_blank_tile_gives_the_same_logits_in_onnx_runtime():
 def test_forked_branches_each_see_everything():
     first, second = forked(iter(range(5)), 2)
     assert (next(first), list(second), list(first)) == (0, [0, 1, 2, 3, 4], [1, 2, 3, 4])
+
+
+def lung_model(trained, tmp_path, **conversion):
+    """The tiny model, as if the converter had made its data."""
+    model = shutil.copytree(trained.model(1), tmp_path / "model")
+    description = json.loads((model / "dataset.json").read_text())
+    (model / "dataset.json").write_text(json.dumps(description | {"conversion": {"format_version": 1, **conversion}}))
+    return model
+
+
+def write_case(folder, case, hu_zyx, spacing_mm=1.0):
+    for channel in (0, 1):
+        write_volume(
+            Volume(hu_zyx, Grid(hu_zyx.shape[::-1], (spacing_mm,) * 3)), folder / f"{case}_000{channel}.nii.gz"
+        )
+
+
+@pytest.mark.parametrize("change", NOT_HU.values(), ids=NOT_HU)
+def test_it_refuses_what_segment_refuses_as_not_hu(trained, tmp_path, change):
+    write_case(tmp_path / "in", "odd", change(chest_wall().voxels_zyx), 0.4)
+    result = predict(tmp_path / "in", tmp_path / "out", lung_model(trained, tmp_path), **QUICK)
+    assert "not in Hounsfield units" in result.failed["odd"]
+
+
+@pytest.mark.parametrize("conversion", [None, {"size": 16}, {"whole_scans": True}])
+def test_a_model_of_crops_is_not_slid_over_a_whole_scan(trained, tmp_path, conversion):
+    model = lung_model(trained, tmp_path, **conversion) if conversion else trained.model(1)
+    write_case(tmp_path / "in", "slab", np.full((3, 20, 20), -850, np.int16), 4.0)
+    result = predict(tmp_path / "in", tmp_path / "out", model, **QUICK)
+    if conversion != {"whole_scans": True}:
+        assert "trained on crops of 24 × 16 × 16 mm" in result.failed["slab"]
+        assert "alkunet segment --model" in result.failed["slab"]
+        result = predict(tmp_path / "in", tmp_path / "out", model, any_image=True, **QUICK)
+    assert result.written == ["slab"]
+
+
+def test_a_lung_masked_model_takes_only_masked_images(trained, tmp_path):
+    plain = chest_wall().voxels_zyx
+    write_case(tmp_path / "in", "plain", plain, 0.4)
+    write_case(tmp_path / "in", "masked", np.where(np.arange(plain.shape[2]) >= WALL_FROM, np.int16(-1024), plain), 0.4)
+    result = predict(tmp_path / "in", tmp_path / "out", lung_model(trained, tmp_path, lung_masks=True), **QUICK)
+    assert result.written == ["masked"]
+    assert "--lung-masks" in result.failed["plain"]
+
+
+def test_an_older_folder_swapped_in_is_predicted_again(trained, images, tmp_path):
+    older = shutil.copytree(images, tmp_path / "older")
+    for channel in (0, 1):
+        shutil.copy(older / f"case1_000{channel}.nii.gz", older / f"case0_000{channel}.nii.gz")
+    predict(images, tmp_path / "out", trained.model(1), **QUICK)
+    images.rename(tmp_path / "newer")
+    older.rename(images)
+    assert predict(images, tmp_path / "out", trained.model(1), **QUICK).kept == []
+    assert read_volume(tmp_path / "out/case0.nii.gz").grid.shape_zyx == (20, 16, 33)
+
+
+def test_references_are_never_replaced(trained, tmp_path):
+    dataset = shutil.copytree(trained.raw / "Dataset001_Balls", tmp_path / "ds")
+    before = contents(dataset)
+    for overwrite in (False, True):
+        with pytest.raises(AlkunetError, match="a dataset's own files") as caught:
+            predict(dataset / "imagesTr", dataset / "labelsTr", trained.model(1), overwrite=overwrite, **QUICK)
+        assert "--overwrite" not in str(caught.value)
+    assert contents(dataset) == before
+
+
+def test_masks_that_were_drawn_or_edited_are_moved_aside_and_only_on_request(trained, images, tmp_path, caplog):
+    output = tmp_path / "out"
+    predict(images, output, trained.model(1), **QUICK)
+    (output / "case0.nii.gz").write_bytes(b"edited")
+    (output / "case1.npz").write_bytes(b"mine")
+    with pytest.raises(AlkunetError, match=r"case0\.nii\.gz, which this command did not write, or which changed"):
+        predict(images, output, trained.model(1), **QUICK)
+    predict(images, output, trained.model(1), overwrite=True, **QUICK)
+    (aside,) = output.glob("superseded_*")
+    assert contents(aside) == {"case0.nii.gz": b"edited", "case1.npz": b"mine"}
+    assert str(aside) in caplog.text
+
+
+def test_a_mask_keeps_both_placements_of_its_image(trained, images, tmp_path):
+    for channel in (0, 1):
+        register(images / f"case0_000{channel}.nii.gz")
+    predict(images, tmp_path / "out", trained.model(1), **QUICK)
+    assert_placed_alike(tmp_path / "out/case0.nii.gz", images / "case0_0000.nii.gz")

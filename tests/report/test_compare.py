@@ -94,7 +94,7 @@ def test_bare_folders_with_regions(tmp_path):
     np.testing.assert_equal(
         [(record["mean"], record["undefined"]) for record in dice.values()], [(1, 1), (1, 2), (np.nan, 3)]
     )
-    assert "names had to tell their patients, of whom they show 3" in findings["cautions"][0]
+    assert findings["patients"] == 3
     assert (tmp_path / "out/tables/overlap_label_1_2.tex").exists()
 
     write_json(tmp_path / "out/tables/mine.csv", "kept")
@@ -141,10 +141,11 @@ def test_a_fault_in_any_model_is_named(dataset):
         run(dataset, "exact", "small")
 
 
-def test_a_leaking_split_is_pointed_out_and_a_case_without_patient_refused(dataset):
+def test_leaked_cases_are_left_out_and_a_case_without_patient_refused(dataset):
     rows = [{"case": case, "patient": "Twice" if case == "c5" else "twice" if case == "c6" else case} for case in CASES]
     write_table(rows, dataset / "cases.csv")
-    assert "The split leaks: 2 scored cases" in run(dataset, "small")["cautions"][0]
+    findings = run(dataset, "small")
+    assert (findings["cases"], "The split leaks: 2 cases" in findings["cautions"][0]) == (len(CASES) - 2, True)
     write_table(rows[:-1], dataset / "cases.csv")
     with pytest.raises(AlkunetError, match="gives no patient for c11"):
         run(dataset, "small")
@@ -174,7 +175,7 @@ def test_wrong_models_are_explained(dataset, models, message):
 
 def test_another_report_is_not_overwritten(dataset):
     write_json(dataset / "out/report.html", "a segmentation report")
-    with pytest.raises(AlkunetError, match="which no comparison wrote"):
+    with pytest.raises(AlkunetError, match="which this command did not write"):
         run(dataset, "small")
 
 

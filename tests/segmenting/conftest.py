@@ -11,7 +11,7 @@ from tests.segmenting.scenes import threshold_model, two_balls
 @pytest.fixture
 def model_file(tmp_path):
     file = tmp_path / "threshold.onnx"
-    file.write_bytes(threshold_model(intervals=VolumeIntervals([100.0], [0.5], [2.0])))
+    file.write_bytes(threshold_model(intervals=VolumeIntervals([100.0], [0.5], [2.0], [10, 5000], 2.5)))
     return file
 
 

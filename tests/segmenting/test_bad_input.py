@@ -98,7 +98,7 @@ def with_metadata(**entries):
         (threshold_model(normalization=["ZScoreNormalization"]), "not one CT in HU"),
         (threshold_model()[:100], "no ONNX model"),
         (with_metadata(), "no card"),
-        (with_metadata(alkunet=json.dumps({"format_version": 2})), "Upgrade"),
+        (with_metadata(alkunet=json.dumps({"format_version": 99})), "Upgrade"),
     ],
     ids=["lung-masked", "z-score", "cut", "foreign", "later"],
 )

@@ -5,33 +5,52 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import SimpleITK as sitk
 
 from dataset_conversion.luna16 import nodule_at
 from dataset_conversion.outlines import outlined_nodules
 from dataset_conversion.readings import load_readings
-from nnunetv2_alkunet.imaging import open_scan, read_volume
+from nnunetv2_alkunet.imaging import Grid, Volume, open_scan, read_volume, write_volume
 from nnunetv2_alkunet.imaging.annotations import read_annotations
 from nnunetv2_alkunet.inference.exporting import validation
 from nnunetv2_alkunet.inference.segmenting.command import segment
 from nnunetv2_alkunet.inference.segmenting.model import BUILT_IN, ExportedModel
-from nnunetv2_alkunet.tables import read_table
+from tests.segmenting.scenes import NOWHERE, two_balls
 
 
 def test_it_is_small_and_its_card_follows_from_the_recorded_scores():
     card = ExportedModel().card
+    folder = Path(__file__).parents[2] / "benchmarks/results/built_in"
+    thick_mm3 = pd.read_csv(folder / "thick.csv", index_col="case").volume_mm3.to_dict()
     rows = [
-        {
-            "fold": row["fold"],
-            **{key: float(row[key.lower()]) for key in ("Dice", "SEN", "PPV", "volume_mm3", "reference_mm3")},
-        }
-        for row in read_table(Path(__file__).parents[2] / "benchmarks/results/built_in/central.csv", ["case"])
+        {**row, "fold": str(row["fold"]), validation.THICK_VOLUME: thick_mm3.get(row["case"])}
+        for row in pd.read_csv(folder / "central.csv").to_dict("records")
     ]
     assert BUILT_IN.stat().st_size < 8e6
     assert (card.scores, card.intervals) == (validation.summarise(rows), validation.calibrate(rows))
-    assert (card.was_trained_on("LIDC-IDRI-0012"), card.was_trained_on("LIDC-IDRI-0003")) == (True, False)
     assert "LIDC-IDRI" in card.credit
+
+
+@pytest.mark.parametrize(
+    ("name", "answer"),
+    [
+        ("LIDC-IDRI-0012", "yes"),
+        ("LIDC-IDRI-0012_0000", "yes"),
+        ("LIDC_0012_01_0000", "yes"),
+        ("ct of lidc-idri-0012", "yes"),
+        ("1.3.6.1.4.1.14519.5.2.1.6279.6001.328789598898469177563438457842_0000", "yes"),
+        ("1.3.6.1.4.1.14519.5.2.1.6279.6001.316900421002460665752357657094", "yes"),  # both series of patient 0332
+        ("1.3.6.1.4.1.14519.5.2.1.6279.6001.159996104466052855396410079250", "yes"),
+        ("LIDC-IDRI-0003_0000", "no"),
+        ("LUNA_3438457842_01", None),
+        ("chest", None),
+    ],
+)
+def test_a_scan_is_said_to_be_new_only_if_that_is_known(tmp_path, name, answer):
+    write_volume(two_balls(), tmp_path / f"{name}.nii")
+    assert segment(tmp_path / f"{name}.nii", NOWHERE, tmp_path / "out").rows[0]["in_training"] == answer
 
 
 @pytest.fixture(scope="module")
@@ -64,3 +83,18 @@ def test_a_reoriented_copy_gives_the_same_volumes(real, tmp_path):
 def test_lung_beside_the_nodules_gives_no_mask(real, tmp_path):
     rows = segment(real.folder, [(-80, 40, -170), (90, 20, -200), (-60, 70, -120)], tmp_path).rows
     assert [row["status"] for row in rows] == ["no nodule"] * 3
+
+
+@pytest.mark.parametrize("first", [55, 56])
+def test_in_slices_of_5_mm_each_interval_holds_the_consensus(real, tmp_path, first):
+    slab = real.series.read(np.s_[first : first + 44, 0:512, 0:512])
+    grid = Grid((512, 512, 22), (*slab.grid.spacing_xyz_mm[:2], 5.0), tuple(slab.grid.to_point_mm([0, 0, 0.5])))
+    write_volume(Volume(slab.voxels_zyx.reshape(22, 2, 512, 512).mean(1), grid), tmp_path / "thick.nii")
+    rows = segment(tmp_path / "thick.nii", real.points, tmp_path / "out").rows
+    for row, consensus_mm3 in zip(rows, (5452, 439, 1184), strict=True):
+        if row["longest_3d_mm"] > 40:  # in these slices, the largest can run into its neighbour
+            assert (consensus_mm3, row["volume_low_mm3"]) == (5452, None)
+            continue
+        assert row["slice_mm"] == 5
+        assert row["volume_low_mm3"] < consensus_mm3 < row["volume_high_mm3"]
+        assert row["volume_low_mm3"] < 0.45 * row["volume_mm3"]

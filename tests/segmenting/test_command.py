@@ -13,7 +13,7 @@ from nnunetv2_alkunet.imaging import read_volume, write_volume
 from nnunetv2_alkunet.inference.segmenting.model import digest
 from nnunetv2_alkunet.tables import read_table
 from tests.imaging.dicom_files import write_series
-from tests.segmenting.scenes import FIRST, GRID, NOWHERE, SECOND, ball_mm3, threshold_model, two_balls
+from tests.segmenting.scenes import FIRST, GRID, NOWHERE, SECOND, ball, ball_mm3, scene, threshold_model, two_balls
 
 HEADER = "seriesuid,coordX,coordY,coordZ\n"
 FIRST_MM3, SECOND_MM3 = (pytest.approx(ball_mm3(radius), rel=0.05) for radius in (5.5, 8))
@@ -95,15 +95,45 @@ def test_letter_case_and_the_encoding_of_accents_do_not_part_a_name_from_its_fil
     assert volumes(run(tmp_path / "Zoe\u0308.nrrd", tmp_path / "points.csv")) == [FIRST_MM3, SECOND_MM3]
 
 
+def test_thick_slices_are_named_and_get_no_interval_beyond_the_calibration(run, tmp_path, out):
+    write_series(two_balls(), tmp_path / "dicom", change=lambda _, tags: setattr(tags, "SliceThickness", 4))
+    result = run(tmp_path / "dicom", FIRST)
+    (row,) = result.rows
+    assert (row["slice_mm"], row["volume_low_mm3"], row["volume_high_mm3"]) == (4, None, None)
+    assert "over 2.5 mm thick" in row["note"]
+    assert "in 4 mm slices" in result.summary()
+
+
+@pytest.mark.parametrize(("radius_mm", "cause"), [(12, "larger than any nodule"), (17, "it is a mass")])
+def test_what_is_larger_than_the_calibration_gets_no_interval(run, scan_file, radius_mm, cause):
+    write_volume(scene(ball(GRID, (45, 50, -70), radius_mm)), scan_file)
+    (row,) = run(scan_file, (45, 50, -70)).rows
+    assert (row["volume_mm3"], row["volume_low_mm3"]) == (pytest.approx(ball_mm3(radius_mm), rel=0.05), None)
+    assert cause in row["note"]
+
+
 def test_a_nodule_at_the_scans_edge_is_marked(run, tmp_path):
     write_volume(two_balls().read(np.s_[0:15, 0:80, 0:90]), tmp_path / "cut.nrrd")
-    assert "scan's edge" in run(tmp_path / "cut.nrrd", FIRST).rows[0]["note"]
+    (row,) = run(tmp_path / "cut.nrrd", FIRST).rows
+    assert "scan's edge" in row["note"]
+    assert row["volume_low_mm3"] is None
 
 
-@pytest.mark.parametrize(("trained_on", "answer"), [(["p1"], "yes"), (["2.25.1"], "yes"), (["P2"], "no"), (None, None)])
-def test_a_scan_that_the_model_was_trained_on_is_marked(run, tmp_path, model_file, out, trained_on, answer):
+@pytest.mark.parametrize(
+    ("trained_on", "lists_all", "answer"),
+    [
+        (["p1"], [], "yes"),
+        (["2.25.1"], [], "yes"),
+        (["P2"], ["dicom_patients"], "no"),
+        (["P2"], [], None),
+        (None, [], None),
+    ],
+)
+def test_a_scan_that_the_model_was_trained_on_is_marked(run, tmp_path, model_file, out, trained_on, lists_all, answer):
     write_series(two_balls(), tmp_path / "dicom")
-    model_file.write_bytes(threshold_model(trained_on=trained_on and list(map(digest, trained_on))))
+    model_file.write_bytes(
+        threshold_model(trained_on=trained_on and list(map(digest, trained_on)), lists_all=lists_all)
+    )
     assert run(tmp_path / "dicom", NOWHERE).rows[0]["in_training"] == answer
     assert ("was trained on this" in (out / "report.html").read_text("utf-8")) == (answer == "yes")
 

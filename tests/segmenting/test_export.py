@@ -8,7 +8,7 @@ import pytest
 import torch
 from nnunetv2.preprocessing.normalization.default_normalization_schemes import CTNormalization
 
-from nnunetv2_alkunet import AlkunetError
+from nnunetv2_alkunet import AlkunetError, predict
 from nnunetv2_alkunet.files import write_json
 from nnunetv2_alkunet.inference.exporting.command import export
 from nnunetv2_alkunet.inference.models import find_checkpoints, load_model
@@ -130,3 +130,16 @@ def test_refusals_leave_the_file_as_it_was(folder, tmp_path):
         with pytest.raises(AlkunetError, match=message):
             export(model_dir, output, **keywords)
     assert file.read_text() == "mine"
+
+
+def test_only_its_own_unchanged_file_is_replaced(folder, tmp_path):
+    file = tmp_path / "model.onnx"
+    file.write_text("mine")
+    for _ in range(2):
+        export(folder, file, folds=[0], overwrite=True)
+    assert [each.read_text() for each in tmp_path.glob("superseded_*/*")] == ["mine"]
+
+
+def test_a_model_for_clicks_is_not_slid_over_images(workspace, folder, tmp_path):
+    with pytest.raises(AlkunetError, match="alkunet segment --model"):
+        predict(workspace.raw / "Dataset001_Balls/imagesTr", tmp_path, folder, device="cpu")

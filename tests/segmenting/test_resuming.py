@@ -3,9 +3,9 @@
 import pytest
 
 from nnunetv2_alkunet import AlkunetError
-from nnunetv2_alkunet.files import sole_writer
 from nnunetv2_alkunet.imaging import Volume, write_volume
 from nnunetv2_alkunet.inference.segmenting import command, examining
+from nnunetv2_alkunet.outputs import Outputs
 from tests.conversion.helpers import contents
 from tests.segmenting.scenes import FIRST, GRID, two_balls
 
@@ -62,7 +62,9 @@ def test_earlier_outputs_stay_until_the_new_ones_are_whole(three, out):
     three()
     before = contents(out)
     cut_short(three, point=(62, 62, -60), overwrite=True)
-    assert {name: content for name, content in contents(out).items() if not name.startswith(".")} == before
+    assert {
+        name: content for name, content in contents(out).items() if not name.startswith(".segment.partial")
+    } == before
 
 
 def test_a_scan_that_now_fails_loses_its_earlier_mask(three, out, tmp_path):
@@ -73,5 +75,5 @@ def test_a_scan_that_now_fails_loses_its_earlier_mask(three, out, tmp_path):
 
 
 def test_two_runs_cannot_share_a_folder(three, out):
-    with sole_writer(out), pytest.raises(AlkunetError, match="Another run is writing"):
+    with Outputs(out, "segment").writing(), pytest.raises(AlkunetError, match="Another run is writing"):
         three()

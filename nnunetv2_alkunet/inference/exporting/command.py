@@ -9,13 +9,13 @@ import numpy as np
 from tqdm import tqdm
 
 from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.files import read_json, written_whole
+from nnunetv2_alkunet.files import read_json
 from nnunetv2_alkunet.inference.exporting import validation
 from nnunetv2_alkunet.inference.exporting.graph import to_graph, with_card
 from nnunetv2_alkunet.inference.exporting.training_data import TrainingData
 from nnunetv2_alkunet.inference.models import find_checkpoints
 from nnunetv2_alkunet.inference.segmenting.model import Card, ExportedModel
-from nnunetv2_alkunet.paths import require_writable
+from nnunetv2_alkunet.outputs import Outputs
 from nnunetv2_alkunet.tables import write_table
 from nnunetv2_alkunet.training.checkpoints import FINAL
 
@@ -46,22 +46,24 @@ def export(
     table = output.with_name(f"{output.stem}_cases.csv")
     if output.suffix.lower() != ".onnx" or output.is_dir():
         raise AlkunetError(f"{output} is no name for an exported model. Give -o a file that ends in .onnx.")
-    for file in [output, table] if cross_validate else [output]:
-        if file.exists() and not overwrite:
-            raise AlkunetError(f"{file} exists. Choose another name, or pass --overwrite.")
-    require_writable(output.parent)
+    if output.exists() and not overwrite:
+        raise AlkunetError(f"{output} exists. Choose another name, or pass --overwrite.")
+    outputs = Outputs(output.parent, output.name)
+    outputs.check([table.name] * cross_validate, overwrite=overwrite)
     files = find_checkpoints(model_dir, folds, checkpoint)
     graph, card = to_graph(files, half=half)
     data = TrainingData.find(card.name.split("/")[0], dataset, required=cross_validate)
-    card = replace(card, trained_on=data.digests(files) if data else None, scores=_stored_scores(model_dir))
-    card, rows = replace(card, credit=credit or card.credit), []
+    card, rows = replace(card, credit=credit or card.credit, scores=_stored_scores(model_dir)), []
+    if data:
+        card = replace(card, trained_on=data.digests(files), lists_all=data.lists_all(files))
     if data and cross_validate:
         rows = _cross_validate(model_dir, checkpoint, data, half=half)
         card = replace(card, scores=validation.summarise(rows), intervals=validation.calibrate(rows))
-    with written_whole(output) as partial:
-        partial.write_bytes(with_card(graph, card))
+    with outputs.writing():
+        (outputs.staged / output.name).write_bytes(with_card(graph, card))
         if rows:
-            write_table(rows, partial.with_name(table.name))
+            write_table(rows, outputs.staged / table.name)
+        outputs.publish_all(last=output.name)
     return card
 
 
@@ -89,13 +91,22 @@ def _cross_validate(model_dir: Path, checkpoint: str, data: TrainingData, *, hal
     if not files:
         raise AlkunetError(f"{model_dir} has no numbered fold, so no case is held out. Train fold 0, or all five.")
     data.require_crops()
-    rows = []
+    rows: list[validation.Row] = []
     for file, cases in {file: data.held_out(file) for file in files}.items():
         model = ExportedModel(with_card(*to_graph([file], half=half)))
         model.require_plain_ct()
         (fold,) = model.card.folds
         for case in tqdm(cases, f"fold {fold}", leave=False, unit="case", disable=None):
             image, reference = validation.read_case(data.folder, case, data.file_ending)
-            scores = validation.score_click(model, image, reference, validation.central_click(reference))
-            rows.append({"case": case, "fold": fold, **scores, "reference_mm3": data.volume_mm3(case, reference)})
+            click_xyz_mm = validation.central_click(reference)
+            rows.append(
+                {
+                    "case": case,
+                    "fold": fold,
+                    **validation.score_click(model, image, reference, click_xyz_mm),
+                    "reference_mm3": data.volume_mm3(case, reference),
+                    "slice_mm": data.slice_mm(case, reference),
+                    validation.THICK_VOLUME: validation.thick_volume_mm3(model, image, click_xyz_mm, len(rows)),
+                }
+            )
     return rows

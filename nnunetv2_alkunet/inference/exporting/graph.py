@@ -15,7 +15,6 @@ from nnunetv2_alkunet.inference.onnx_graph import to_onnx
 from nnunetv2_alkunet.inference.segmenting.model import METADATA_KEY, Card, ExportedModel
 from nnunetv2_alkunet.training.checkpoints import fold_of, read_checkpoint
 
-CLICK_TRAINER = "nnUNetTrainerALKUNetClick"
 LARGEST_FILE_BYTES = 2**31 - 2**24  # ONNX's own limit, less room for the graph
 LARGEST_DIFFERENCE = 1e-3  # the mean one from PyTorch's logits, as a share of their mean size
 
@@ -84,8 +83,8 @@ def _describe(model: Model, checkpoint_files: Sequence[Path]) -> Card:
         mirror_axes_zyx=sorted(model.plans.transpose_forward[axis] for axis in model.mirror_axes),
         labels=model.dataset_json["labels"],
         has_regions=model.labels.has_regions,
-        has_presence=trainer.startswith(CLICK_TRAINER),
-        lung_masked=bool(model.dataset_json.get("conversion", {}).get("lung_masks")),
+        has_presence=model.is_for_clicks,
+        lung_masked=bool(model.conversion.get("lung_masks")),
         credit=str(model.dataset_json.get("reference", "")),
     )
 

@@ -11,12 +11,10 @@ from nnunetv2_alkunet.description import read_description
 from nnunetv2_alkunet.errors import AlkunetError, name_some
 from nnunetv2_alkunet.folds import SPLITS_NAME, leaked_cases, read_folds, validation_cases
 from nnunetv2_alkunet.imaging import Volume
-from nnunetv2_alkunet.inference.segmenting.model import digest
-from nnunetv2_alkunet.patients import CASES_NAME, read_patients
+from nnunetv2_alkunet.inference.segmenting.model import DICOM_PATIENTS, PUBLIC_NAMES, digest
+from nnunetv2_alkunet.patients import CASES_NAME, known_patients
 from nnunetv2_alkunet.tables import read_numbers, read_table
 from nnunetv2_alkunet.training.checkpoints import fold_of, read_checkpoint
-
-_NATIVE_VOLUME = "native_volume_mm3"
 
 
 @dataclass(frozen=True)
@@ -56,8 +54,9 @@ class TrainingData:
     def held_out(self, checkpoint_file: Path) -> list[str]:
         """The fold's validation cases, none of whose patients the weights have seen."""
         cases = validation_cases(self.split_file, [int(fold_of(checkpoint_file))])
-        patients = read_patients(self._table) if self._table.is_file() else {}
-        if seen := leaked_cases([{"train": self.trained_on(checkpoint_file), "val": cases}], patients):
+        trained_on = self.trained_on(checkpoint_file)
+        patients = known_patients(self.folder, {*trained_on, *cases})
+        if seen := leaked_cases([{"train": trained_on, "val": cases}], patients):
             raise AlkunetError(
                 f"{checkpoint_file} was trained on the patients of {name_some(seen)}, on which {self.split_file} would "
                 "have it scored. Restore the split that training used, or train again on one that keeps patients apart."
@@ -65,13 +64,33 @@ class TrainingData:
         return cases
 
     def digests(self, checkpoint_files: Sequence[Path]) -> list[str]:
-        """Of the patients and series that these folds were trained on. Without a table, a case stands for itself."""
-        rows = [self._rows.get(case, {"patient": case}) for file in checkpoint_files for case in self.trained_on(file)]
-        return sorted({digest(row[key]) for row in rows for key in ("patient", "series_uid") if row.get(key)})
+        """Of the cases, patients and series that these folds were trained on, and of those patients' other series."""
+        trained = self._trained_rows(checkpoint_files)
+        patients = {row["patient"] for row in trained}
+        rows = [*trained, *(row for row in self._rows.values() if row["patient"] in patients)]
+        return sorted({digest(row[key]) for row in rows for key in ("case", "patient", "series_uid") if row.get(key)})
+
+    def lists_all(self, checkpoint_files: Sequence[Path]) -> list[str]:
+        """The kinds of name of which `digests` has every one that was trained on."""
+        rows = self._trained_rows(checkpoint_files)
+        kinds = [
+            kind for kind, (key, form) in PUBLIC_NAMES.items() if all(form.fullmatch(row.get(key, "")) for row in rows)
+        ]
+        return kinds + [DICOM_PATIENTS] * bool(self._description.get("conversion", {}).get("patients_from_dicom"))
 
     def volume_mm3(self, case: str, reference: Volume) -> float:
         """The reference's volume on the scan that the crop was cut from, where the table gives it."""
-        return self._native_mm3.get(case) or round(int(reference.voxels_zyx.sum()) * reference.grid.voxel_mm3, 1)
+        in_crop_mm3 = round(int(reference.voxels_zyx.sum()) * reference.grid.voxel_mm3, 1)
+        return self._numbers["native_volume_mm3"].get(case) or in_crop_mm3
+
+    def slice_mm(self, case: str, reference: Volume) -> float:
+        """Of the scan that the crop was cut from, where the table gives it."""
+        return self._numbers["slice_mm"].get(case) or max(reference.grid.spacing_xyz_mm)
+
+    def _trained_rows(self, checkpoint_files: Sequence[Path]) -> list[dict[str, str]]:
+        """Without a table, a case stands for its patient."""
+        cases = {case for file in checkpoint_files for case in self.trained_on(file)}
+        return [self._rows.get(case, {"case": case, "patient": case}) for case in cases]
 
     @property
     def _table(self) -> Path:
@@ -87,7 +106,10 @@ class TrainingData:
         return {row["case"]: row for row in rows}
 
     @cached_property
-    def _native_mm3(self) -> dict[str, float]:
-        rows = [row for row in self._rows.values() if row.get(_NATIVE_VOLUME)]
-        volumes = read_numbers(rows, [_NATIVE_VOLUME], self._table)
-        return {row["case"]: volume for row, (volume,) in zip(rows, volumes, strict=True)}
+    def _numbers(self) -> dict[str, dict[str, float]]:
+        columns = {}
+        for column in ("native_volume_mm3", "slice_mm"):
+            rows = [row for row in self._rows.values() if row.get(column)]
+            numbers = read_numbers(rows, [column], self._table)
+            columns[column] = {row["case"]: number for row, (number,) in zip(rows, numbers, strict=True)}
+        return columns

@@ -1,6 +1,8 @@
 """Scoring a model on nodule crops as `segment` runs it, and calibrating its volume intervals on those scores."""
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +10,13 @@ import numpy as np
 
 from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.evaluation.overlap import dice_sen_ppv
-from nnunetv2_alkunet.imaging import Volume, read_volume
+from nnunetv2_alkunet.imaging import Grid, Volume, read_volume
 from nnunetv2_alkunet.inference.segmenting.finding import Outline, find_nodule
 from nnunetv2_alkunet.inference.segmenting.model import ExportedModel
 from nnunetv2_alkunet.measurement import VolumeIntervals
 
 Row = dict[str, Any]
+THICK_MM, THICK_VOLUME = 5.0, "thick_volume_mm3"
 
 
 def read_case(dataset: Path, case: str, ending: str = ".nii.gz") -> tuple[Volume, Volume]:
@@ -46,8 +49,34 @@ def score_click(model: ExportedModel, image: Volume, reference: Volume, click_xy
     }
 
 
+def thick_volume_mm3(model: ExportedModel, image: Volume, click_xyz_mm: np.ndarray, phase: int) -> float | None:
+    """The volume that a click gives once the crop's slices are averaged to `THICK_MM`, from slice `phase` on."""
+    grid, step_mm = image.grid, image.grid.spacing_xyz_mm[2]
+    count = round(THICK_MM / step_mm)
+    if not math.isclose(count * step_mm, THICK_MM, rel_tol=0.02) or grid.size_xyz[2] < 3 * count:
+        return None
+    first = phase % count
+    depth = (grid.size_xyz[2] - first) // count
+    hu_zyx = image.voxels_zyx[first : first + depth * count].reshape(depth, count, *grid.shape_zyx[1:]).mean(1)
+    origin_xyz_mm = tuple(grid.to_point_mm([0, 0, first + (count - 1) / 2]).tolist())
+    thick = Grid(
+        (*grid.size_xyz[:2], depth), (*grid.spacing_xyz_mm[:2], count * step_mm), origin_xyz_mm, grid.direction
+    )
+    outline = find_nodule(model, Volume(hu_zyx, thick), click_xyz_mm)
+    return round(int(outline.mask.voxels_zyx.sum()) * thick.voxel_mm3, 1) if outline else 0.0
+
+
 def calibrate(rows: Sequence[Row]) -> VolumeIntervals | None:
-    return VolumeIntervals.calibrate(*([row[key] for row in rows] for key in ("volume_mm3", "reference_mm3")))
+    """For slices as thick as a tenth of the rows' scans have at least, and then for those of `THICK_MM`."""
+
+    def of(key: str, thickest_mm: float) -> VolumeIntervals | None:
+        scored = [row for row in rows if row.get(key) is not None]
+        measured_mm3, reference_mm3 = ([row[column] for row in scored] for column in (key, "reference_mm3"))
+        return VolumeIntervals.calibrate(measured_mm3, reference_mm3, thickest_mm)
+
+    thickest_mm = float(np.quantile([row["slice_mm"] for row in rows] or [0], 0.9, method="lower"))
+    intervals = of("volume_mm3", thickest_mm)
+    return replace(intervals, thicker=of(THICK_VOLUME, THICK_MM)) if intervals and thickest_mm < THICK_MM else intervals
 
 
 def covered(rows: Sequence[Row]) -> list[tuple[Row, bool]]:

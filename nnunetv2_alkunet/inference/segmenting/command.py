@@ -9,24 +9,24 @@ from numpy.typing import ArrayLike
 from tqdm import tqdm
 
 from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.files import sole_writer
 from nnunetv2_alkunet.inference.segmenting import outputs
 from nnunetv2_alkunet.inference.segmenting.examining import Examiner
 from nnunetv2_alkunet.inference.segmenting.finding import LEAST_CONFIDENCE
 from nnunetv2_alkunet.inference.segmenting.model import BUILT_IN, ExportedModel
 from nnunetv2_alkunet.inference.segmenting.points import Coordinates, read_points
 from nnunetv2_alkunet.inference.segmenting.scans import plan_tasks
-from nnunetv2_alkunet.report.nodules import NoduleReport, Pictures
+from nnunetv2_alkunet.report.nodules import NoduleReport
 from nnunetv2_alkunet.tables import write_table
 from nnunetv2_alkunet.threads import cores, mapped_ahead
 
 _LISTED_AT_MOST = 20
+_SUMMARY = "/"  # the key of the table and the report, which no scan can have
 _MOST_SCANS_AT_ONCE, _VOXELS_AT_ONCE = 4, 2**27
 
 
 @dataclass(frozen=True)
 class Segmentation:
-    """`rows` are those of `nodules.csv`. `failed` gives the cause for each scan that could not be read."""
+    """`rows` are what it added to `nodules.csv`. `failed` gives the cause for each scan that could not be read."""
 
     folder: Path
     rows: list[dict[str, Any]] = field(default_factory=list)
@@ -49,7 +49,8 @@ def _in_words(row: dict[str, Any]) -> str:
     )
     return (
         f"nodule {row['nodule']}: {row['volume_mm3']:.0f} mm3{interval}, {row['long_axis_mm']} x "
-        f"{row['short_axis_mm']} mm, {row['mean_hu']:.0f} HU" + (f"; {row['note']}" if row["note"] else "")
+        f"{row['short_axis_mm']} mm, {row['mean_hu']:.0f} HU, in {row['slice_mm']:g} mm slices"
+        + (f"; {row['note']}" if row["note"] else "")
     )
 
 
@@ -85,22 +86,25 @@ def segment(
     network = ExportedModel(model_file)
     network.require_plain_ct()
     inputs = [model_file, *([Path(points)] if isinstance(points, str | Path) else [])]
-    outputs.check_folder(result.folder, tasks, inputs, overwrite=overwrite)
+    folder = outputs.checked_outputs(result.folder, tasks, inputs, overwrite=overwrite)
     if elsewhere:
         result.notes.append(
             f"passed over the points of {len(elsewhere)} seriesuid that match no scan here, such as {elsewhere[0]}"
         )
 
-    report, workshop = (
-        NoduleReport(network.card.name, network.card.scores, network.card.credit),
-        outputs.Workshop(result.folder),
-    )
-    total, written = sum(len(task.clicks_xyz_mm) for task in tasks), []
+    report, total = NoduleReport(), sum(len(task.clicks_xyz_mm) for task in tasks)
     threads = min(
         cores(), _MOST_SCANS_AT_ONCE, max(1, _VOXELS_AT_ONCE // max(math.prod(task.grid.size_xyz) for task in tasks))
     )
-    with sole_writer(result.folder), tqdm(total=total, unit="point", leave=False, disable=None, delay=2) as progress:
-        examiner = Examiner(network, least_confidence, workshop, progress.update)
+    with (
+        folder.writing(resumable=True),
+        tqdm(total=total, unit="point", leave=False, disable=None, delay=2) as progress,
+    ):
+        stems = [task.stem for task in tasks]
+        kept = {key: record for key, record in outputs.earlier_results(folder).items() if key not in stems}
+        for record in kept.values():
+            report.add(record.result["rows"], record.result["model"], record.result["pictures"])
+        examiner = Examiner(network, least_confidence, folder, progress.update)
         examinations = mapped_ahead(
             lambda task: examiner.examine(task, report.room), tasks, threads, stop=examiner.stop
         )
@@ -111,9 +115,12 @@ def segment(
                 result.failed[task.name] = examination.failure
             result.rows.extend(examination.rows)
             result.notes.extend(examination.notes)
-            written += examination.files
-            report.add_pictures(task.name, [Pictures(**each) for each in examination.pictures])
-        write_table(result.rows, workshop.staged / outputs.TABLE)
-        report.write(result.rows, workshop.staged / outputs.REPORT)
-        workshop.publish(tasks, written)
+            report.add(examination.rows, examination.model, examination.pictures)
+        write_table(report.rows, folder.staged / outputs.TABLE)
+        report.write(folder.staged / outputs.REPORT)
+        folder.finish(_SUMMARY, [outputs.REPORT, outputs.TABLE])
+        folder.publish(
+            [*stems, _SUMMARY], also_clear=(name for task in tasks for name in outputs.names_of(task).values())
+        )
+        folder.published.rewrite(kept | {key: folder.finished.records[key] for key in (*stems, _SUMMARY)})
     return result

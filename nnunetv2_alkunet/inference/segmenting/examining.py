@@ -14,19 +14,20 @@ from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.inference.segmenting.finding import Outline, find_nodule
 from nnunetv2_alkunet.inference.segmenting.model import ExportedModel
 from nnunetv2_alkunet.inference.segmenting.nodules import Nodule, merge, table_rows
-from nnunetv2_alkunet.inference.segmenting.outputs import Workshop, write_scan
+from nnunetv2_alkunet.inference.segmenting.outputs import write_scan
 from nnunetv2_alkunet.inference.segmenting.scans import Task
+from nnunetv2_alkunet.outputs import Outputs
 from nnunetv2_alkunet.report.nodules import nodule_pictures
-from nnunetv2_alkunet.resuming import Memo
+from nnunetv2_alkunet.resuming import fingerprint
 
 
 @dataclass(frozen=True)
 class Examination:
-    """What became of one scan. `files` are the names of its outputs, and `failure` is the cause if it has none."""
+    """What became of one scan. `failure` is the cause if it has no outputs."""
 
     rows: list[dict[str, Any]]
+    model: dict[str, Any]
     pictures: list[dict[str, Any]] = field(default_factory=list)
-    files: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     failure: str = ""
 
@@ -37,31 +38,30 @@ class Examiner:
 
     model: ExportedModel
     least_confidence: float
-    workshop: Workshop
+    outputs: Outputs
     on_points: Callable[[int], object]
     stop: Event = field(default_factory=Event)
 
     def examine(self, task: Task, most_pictures: int) -> Examination:
         settings = (task.clicks_xyz_mm.tolist(), self.least_confidence, version("nnunetv2_alkunet"))
-        memo = Memo.of(self.workshop.records / f"{task.stem}.json", [*task.files, Path(self.model.source)], settings)
-        if earlier := memo.recall(self.workshop.staged):
+        inputs, card = fingerprint([*task.files, Path(self.model.source)], settings), self.model.card
+        if earlier := self.outputs.finished.recall(task.stem, inputs):
             self.on_points(len(task.clicks_xyz_mm))
-            return Examination(**earlier)
-        memo.forget()
+            return Examination(**earlier.result)
+        model = {"name": card.name, "scores": card.scores, "credit": card.credit}
         try:
             nodules, pictures = self._look(task, most_pictures)
         except AlkunetError as error:
-            # The cause names paths, which may name patients, so it stays out of the table.
-            rows = table_rows(
-                task.name, task.clicks_xyz_mm, [], in_training=None, failure="the scan is damaged or not in HU"
-            )
-            return Examination(rows, failure=str(error))
-        files, notes = write_scan(task, nodules, self.workshop.staged, self.model.card.name)
-        in_training = self.model.card.was_trained_on(task.name, task.patient)
-        done = Examination(
-            table_rows(task.name, task.clicks_xyz_mm, nodules, in_training=in_training), pictures, files, notes
-        )
-        memo.store(asdict(done))
+            # The cause names paths, which may name patients, so it stays out of the folder.
+            failure = "the scan is damaged or not in HU"
+            rows = table_rows(task.name, task.clicks_xyz_mm, [], card.name, in_training=None, failure=failure)
+            self.outputs.finish(task.stem, [], result=asdict(Examination(rows, model)))
+            return Examination(rows, model, failure=str(error))
+        files, notes = write_scan(task, nodules, self.outputs.staged, card.name)
+        in_training = card.was_trained_on(task.name, task.patient)
+        rows = table_rows(task.name, task.clicks_xyz_mm, nodules, card.name, in_training=in_training)
+        done = Examination(rows, model, pictures, notes)
+        self.outputs.finish(task.stem, files, inputs, asdict(done))
         return done
 
     def _look(self, task: Task, most_pictures: int) -> tuple[list[Nodule], list[dict[str, Any]]]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
@@ -14,12 +15,22 @@ import numpy as np
 from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.inference.onnx_session import open_session
 from nnunetv2_alkunet.measurement import VolumeIntervals
+from nnunetv2_alkunet.patients import LIDC_PATIENT
 from nnunetv2_alkunet.training.views import middle_of
+from nnunetv2_alkunet.versions import require_readable
 
 BUILT_IN = Path(__file__).with_name("built_in.onnx")
 METADATA_KEY = "alkunet"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CT_SCHEME = "CTNormalization"
+# Kinds of name that mean the same everywhere: the column of cases.csv that holds each, and its form.
+PUBLIC_NAMES = {
+    "lidc_patients": ("patient", re.compile(r"LIDC-IDRI-\d{4}(?!\d)", re.IGNORECASE)),
+    "lidc_series": ("series_uid", re.compile(r"1\.3\.6\.1\.4\.1\.14519\.5\.2\.1\.6279\.6001\.\d+")),
+}
+DICOM_PATIENTS = "dicom_patients"
+# Version 1 does not say what its intervals were calibrated on. These are the limits of LUNA16's nodules and slices.
+_LIMITS_OF_VERSION_1 = {"range_mm3": [0, 20_000], "thickest_mm": 2.5}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +48,8 @@ class Card:
     has_presence: bool = False  # the logits' sum round the click says whether a nodule is there
     lung_masked: bool = False
     credit: str = ""
-    trained_on: Sequence[str] | None = None  # `digest` of each patient and series; None if they are not known
+    trained_on: Sequence[str] | None = None  # `digest` of each case, patient and series; None if they are not known
+    lists_all: Sequence[str] = ()  # kinds of name of which `trained_on` has all, so that any other is known to be new
     scores: Mapping[str, Any] = field(default_factory=dict)
     intervals: VolumeIntervals | None = None
 
@@ -48,16 +60,27 @@ class Card:
     def from_json(cls, text: str, source: Path | str) -> "Card":
         try:
             entries = json.loads(text)
-            if entries.pop("format_version") > FORMAT_VERSION:
-                raise AlkunetError(f"{source} was exported by a later nnunetv2_alkunet. Upgrade the package.")
-            intervals = entries.pop("intervals")
-            return cls(**entries, intervals=intervals and VolumeIntervals(**intervals))
+            version = require_readable(entries.pop("format_version"), FORMAT_VERSION, source)
+            intervals, limits = entries.pop("intervals"), _LIMITS_OF_VERSION_1 if version == 1 else {}
+            return cls(**entries, intervals=intervals and VolumeIntervals.from_dict(intervals | limits))
         except (ValueError, KeyError, TypeError, AttributeError):
             raise AlkunetError(f"{source} has no card of an ALKU-Net. Write it with alkunet export.") from None
 
-    def was_trained_on(self, *names: str) -> bool | None:
-        """Whether any of these patient IDs or series UIDs is among the training data; None if that is not known."""
-        return None if self.trained_on is None else any(digest(name) in self.trained_on for name in names if name)
+    def was_trained_on(self, name: str, patient_id: str = "") -> bool | None:
+        """Whether the scan with this file name or series UID, and this DICOM patient ID, was trained on.
+
+        None unless that is known: a name that is not listed may be another one for a scan that is.
+        """
+        if self.trained_on is None:
+            return None
+        text = f"{name} {patient_id}"
+        public = {kind: form.findall(text) for kind, (_, form) in PUBLIC_NAMES.items()}
+        names = [name, name.removesuffix("_0000"), patient_id, *(each for found in public.values() for each in found)]
+        names += [f"LIDC-IDRI-{number}" for number in LIDC_PATIENT.findall(text)]
+        if any(digest(each) in self.trained_on for each in names if each):
+            return True
+        is_known = any(patient_id if kind == DICOM_PATIENTS else public.get(kind) for kind in self.lists_all)
+        return False if is_known else None
 
 
 def digest(name: str) -> str:

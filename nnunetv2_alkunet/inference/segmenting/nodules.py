@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from nnunetv2_alkunet.imaging import Box, Grid, Scan, Volume
+from nnunetv2_alkunet.imaging import Box, Grid, Scan, Volume, slice_thickness_mm
 from nnunetv2_alkunet.inference.segmenting.finding import Outline
 from nnunetv2_alkunet.measurement import Measurements, VolumeIntervals, measure
 
 SAME_NODULE_SHARE = 0.5  # of the smaller mask lies in the larger
-MASS_MM = 40
+MASS_MM, LONGEST_MM = 30, 40
 FOUND, NOT_FOUND, FAILED = "nodule", "no nodule", "failed"
 
 
@@ -23,14 +23,23 @@ class Nodule:
     points: Sequence[int]
     outline: Outline
     measurements: Measurements
+    slice_mm: float
     cautions: Sequence[str]
 
     @classmethod
     def of(
         cls, number: int, points: Sequence[int], outline: Outline, scan: Scan, intervals: VolumeIntervals | None
     ) -> "Nodule":
-        measurements = measure(outline.mask, scan.read(outline.box), intervals)
-        return cls(number, sorted(points), outline, measurements, _cautions(outline, measurements, scan.grid))
+        figures, slice_mm = measure(outline.mask, scan.read(outline.box)), slice_thickness_mm(scan, outline.box)
+        cautions = _cautions(outline, figures, scan.grid)
+        if intervals and (cause := intervals.why_none(figures.volume_mm3, slice_mm)):
+            cautions.append(cause)
+        if intervals and cautions:
+            cautions.append("so its volume has no interval")
+        elif intervals:
+            low_mm3, high_mm3 = intervals.around(figures.volume_mm3, slice_mm)
+            figures = replace(figures, volume_low_mm3=low_mm3, volume_high_mm3=high_mm3)
+        return cls(number, sorted(points), outline, figures, slice_mm, cautions)
 
 
 def merge(outlines: Sequence[Outline | None]) -> dict[int, tuple[Outline, list[int]]]:
@@ -64,7 +73,13 @@ def label_image(nodules: Sequence[Nodule], grid: Grid) -> Volume:
 
 
 def table_rows(
-    scan: str, clicks_xyz_mm: np.ndarray, nodules: Sequence[Nodule], *, in_training: bool | None, failure: str = ""
+    scan: str,
+    clicks_xyz_mm: np.ndarray,
+    nodules: Sequence[Nodule],
+    model: str,
+    *,
+    in_training: bool | None,
+    failure: str = "",
 ) -> list[dict[str, Any]]:
     """A row for each nodule and for each click on none, in the order of the clicks."""
     nodule_of_point = {point: nodule for nodule in nodules for point in nodule.points}
@@ -86,6 +101,8 @@ def table_rows(
                 **{f"click_{axis}_mm": round(mm, 2) for axis, mm in zip("xyz", click_xyz_mm, strict=True)},
                 "in_training": {True: "yes", False: "no", None: None}[in_training],
                 "note": "; ".join(nodule.cautions) if nodule else failure,
+                "slice_mm": round(nodule.slice_mm, 2) if nodule else None,
+                "model": model,
             }
         )
     return rows
@@ -104,9 +121,10 @@ def _common_parts(first: Box, second: Box) -> list[Box]:
 
 def _cautions(outline: Outline, measurements: Measurements, grid: Grid) -> list[str]:
     at_edge = any(axis.start == 0 or axis.stop == size for axis, size in zip(outline.box, grid.shape_zyx, strict=True))
+    is_mass = measurements.mean_diameter_mm > MASS_MM or measurements.longest_3d_mm > LONGEST_MM
     cautions = {
         "it reaches the scan's edge and may go on beyond": at_edge,
         "it outgrows the widest view and is cut off": outline.is_cut_off,
-        f"it is over {MASS_MM} mm, and outlines of masses are less sure": measurements.longest_3d_mm > MASS_MM,
+        "it is a mass, and outlines of masses are less sure": is_mass,
     }
     return [text for text, applies in cautions.items() if applies]

@@ -23,7 +23,6 @@ from nnunetv2_alkunet.inference.segmenting.points import Points
 from nnunetv2_alkunet.paths import visible_files
 
 Source = Path | DicomSeries
-_PLANES_TRIED = 9
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,17 +50,7 @@ class Task:
     def open(self) -> Scan:
         """A scan that is in HU, and whose voxels are let go with it."""
         scan = replace(self.source) if isinstance(self.source, DicomSeries) else open_scan(self.source)
-        grid = self.grid
-        clicked = np.rint(grid.to_index_xyz(self.clicks_xyz_mm[0])[2]).clip(0, grid.size_xyz[2] - 1)
-        heights = [clicked, *np.linspace(0, grid.size_xyz[2] - 1, _PLANES_TRIED)]
-        for tries_left, z in zip(reversed(range(len(heights))), map(int, heights), strict=True):
-            plane = scan.read((slice(z, z + 1), *grid.whole[1:]))
-            try:
-                require_hounsfield(plane, _place(self.source))
-                break
-            except AlkunetError:
-                if not tries_left:
-                    raise
+        require_hounsfield(scan, _place(self.source))
         return scan
 
 
