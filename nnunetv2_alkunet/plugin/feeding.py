@@ -51,6 +51,7 @@ class FeedingTrainer(nnUNetTrainer):
             self.device,
             channels=self.num_input_channels,
             usual_shape=configuration.median_image_size_in_voxels,
+            classes=self.label_manager,
         )
         if resident is None:
             self.print_to_log_file("The data are too large for the device: they stream through nnU-Net's loader.")

@@ -4,7 +4,6 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import torch.distributed as dist
 
@@ -13,6 +12,7 @@ from nnunetv2_alkunet.evaluation import evaluate
 from nnunetv2_alkunet.inference.models import Model
 from nnunetv2_alkunet.inference.pipeline import Prepared, predict_cases
 from nnunetv2_alkunet.outputs import Outputs
+from nnunetv2_alkunet.plugin.data import image_and_properties
 from nnunetv2_alkunet.training.record import TrainingRecord
 
 
@@ -54,8 +54,7 @@ def _predict(trainer: Any, folder: Path, *, save_probabilities: bool) -> list[st
     dataset = trainer.dataset_class(trainer.preprocessed_dataset_folder, cases)
 
     def read(case: str) -> list[Prepared]:
-        image, _, _, properties = dataset.load_case(case)
-        return [Prepared(np.array(image[:]), properties)]
+        return [Prepared(*image_and_properties(dataset, case))]
 
     model = Model(
         networks=[trainer.bare_network],

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from filelock import FileLock, Timeout
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
@@ -31,6 +32,9 @@ class RecoverableTrainer(nnUNetTrainer):
         self, plans: dict, configuration: str, fold: int | str, dataset_json: dict, device: torch.device
     ) -> None:
         super().__init__(plans, configuration, fold, dataset_json, device)
+        # One process of the whole job writes the files, and no two draw the same samples. nnU-Net's main branch
+        # counts within each machine, but has no more use for that number once it has chosen the device.
+        self.local_rank = dist.get_rank() if self.is_ddp else 0
         self.steps_done = 0
         self.seed = 0
         self.trained_on: set[str] = set()
