@@ -95,6 +95,7 @@ class TrainingStep:
         failed = ~norm.isfinite()
         # The fused optimiser divides the gradients by `grad_scale`, which both unscales and clips them.
         divisor = self._scale.factor.maximum(norm / MAX_GRADIENT_NORM)
+        # These two fields are how `GradScaler` talks to it, and not public: the version of PyTorch is bounded for them.
         vars(self._optimizer).update(grad_scale=divisor, found_inf=failed.float())
         self._optimizer.step()
         self._scale.update(failed)

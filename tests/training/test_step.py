@@ -92,6 +92,16 @@ def test_step_is_clipped_adamw(gain):
     torch.testing.assert_close(network.state_dict(), reference.state_dict())
 
 
+def test_pytorchs_optimiser_heeds_the_private_fields_that_the_step_sets():
+    """If this fails under a new PyTorch, gradients would go unclipped and NaN would reach the weights."""
+    layer = torch.nn.Linear(1, 1, bias=False)
+    optimizer = make_optimizer(layer, Recipe(), CPU)
+    step = TrainingStep(layer, lambda output, _: output.sum(), optimizer, LossScale(CPU), capture=False)
+    for gradient, first_moment in ((2, 0.2), (100, 0.18 + 1.2), (torch.inf, 0.18 + 1.2)):
+        step(torch.tensor([float(gradient)]), None, 0.01)
+        assert optimizer.state[layer.weight]["exp_avg"].item() == pytest.approx(first_moment)
+
+
 def test_non_finite_step_changes_no_weight(network):
     before, (step, scale) = copy.deepcopy(network.state_dict()), make_step(network, objective())
     target = torch.zeros(1, 1, *SIZE)
