@@ -1,5 +1,6 @@
 """`nnUNetTrainerALKUNet`: the paper's recipe on this package's training engine."""
 
+import os
 import time
 from collections.abc import Iterator
 from datetime import timedelta
@@ -15,7 +16,7 @@ from tqdm import trange
 from nnunetv2_alkunet import architecture
 from nnunetv2_alkunet.devices import check_device, mixed_precision, sent
 from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.network.choice import has_kernels
+from nnunetv2_alkunet.network.choice import has_kernels, triton_runs_on
 from nnunetv2_alkunet.plugin import settings
 from nnunetv2_alkunet.plugin.feeding import FeedingTrainer, batches_from
 from nnunetv2_alkunet.plugin.finishing import validate, write_training_record
@@ -96,8 +97,13 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
         self.loss = self._build_loss()
 
     def _do_i_compile(self) -> bool:
-        """`torch.compile` is for plain layers. The kernels are fused already, and compile in a fraction of its time."""
-        return super()._do_i_compile() and not self._uses_kernels
+        """`torch.compile` is for plain layers: the kernels are fused already, and compile in a fraction of its time.
+
+        It needs Triton too, so where that cannot run it is tried only if the user asks for it.
+        """
+        if not super()._do_i_compile() or self._uses_kernels:
+            return False
+        return "nnUNet_compile" in os.environ or triton_runs_on(self.device)
 
     @property
     def _uses_kernels(self) -> bool:
