@@ -40,7 +40,7 @@ class nnUNetTrainerALKUNetClick(nnUNetTrainerALKUNet):
         planned = settings.supported_configuration(plans, configuration)
         if planned["normalization_schemes"] != ["CTNormalization"] or len(dataset_json["labels"]) != 2:
             raise AlkunetError("training for clicks needs one CT channel and one label beside the background")
-        plans["configurations"][configuration]["patch_size"] = [VIEW_SIDE] * 3
+        plans["configurations"][configuration].update(patch_size=[VIEW_SIDE] * 3, batch_dice=False)
         super().__init__(plans, configuration, fold, dataset_json, device)
 
     def choose_batch_size(self, configuration: dict[str, Any]) -> int:

@@ -21,7 +21,7 @@ def write_training_record(trainer: Any) -> None:
         parameters=sum(parameter.numel() for parameter in trainer.network.parameters()),
         device=torch.cuda.get_device_name(trainer.device) if trainer.device.type == "cuda" else "CPU",
         training_seconds=round(trainer.training_seconds, 1),
-        epochs=trainer.recipe.epochs,
+        epochs=trainer.current_epoch,
         steps_per_epoch=trainer.recipe.steps_per_epoch,
         batch_size=trainer.recipe.batch_size,
     ).write(Path(trainer.output_folder))

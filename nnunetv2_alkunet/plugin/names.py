@@ -2,7 +2,6 @@
 
 import re
 import sys
-from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -29,7 +28,7 @@ def find_class(name: str) -> type | None:
     base = getattr(import_module(f"{__package__}.{TRAINER_MODULES[match['base']]}"), match["base"])
     if not match["epochs"]:
         return base
-    return type(name, (base,), {"default_recipe": replace(base.default_recipe, epochs=int(match["epochs"]))})
+    return type(name, (base,), {"named_epochs": int(match["epochs"])})
 
 
 @cache

@@ -1,9 +1,13 @@
 """`nnUNetv2_plan_and_preprocess -pl ALKUNetPlanner`: the paper's protocol, its ablations and its baselines."""
 
+import io
 from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any
 
 from nnunetv2.experiment_planning.experiment_planners.default_experiment_planner import ExperimentPlanner
+from nnunetv2.paths import nnUNet_preprocessed
 
 from nnunetv2_alkunet import baselines
 from nnunetv2_alkunet.architecture import describe_alkunet
@@ -48,7 +52,12 @@ class ALKUNetPlanner(ExperimentPlanner):
     def plan_experiment(self) -> dict[str, Any]:
         if all(shape[0] == 1 for shape in self.dataset_fingerprint["shapes_after_crop"]):
             raise AlkunetError(f"{self.dataset_name} holds 2-D images, and ALKU-Net is 3-D: use nnU-Net's own planner")
-        return super().plan_experiment()
+        with redirect_stdout(io.StringIO()):  # nnU-Net prints its own configurations, which `save_plans` replaces
+            plans = super().plan_experiment()
+        print(f"3d_fullres: {plans['configurations']['3d_fullres']}\n")
+        print(f"Configurations: {', '.join(plans['configurations'])}")
+        print(f"Plans were saved to {Path(nnUNet_preprocessed, self.dataset_name, self.plans_identifier)}.json")
+        return plans
 
     def save_plans(self, plans: dict[str, Any]) -> None:
         full = plans["configurations"]["3d_fullres"]

@@ -12,6 +12,8 @@ from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.training.recipe import Recipe
 
+LENGTHS = ("steps_per_epoch", "validation_steps")  # a configuration may give these outside its recipe
+
 
 def supported_configuration(plans: dict[str, Any], name: str) -> dict[str, Any]:
     """The configuration with what it inherits, if ALKU-Net can be trained on it."""
@@ -35,10 +37,11 @@ def supported_configuration(plans: dict[str, Any], name: str) -> dict[str, Any]:
     return configuration
 
 
-def recipe_for(configuration: Mapping[str, Any], default: Recipe, batch_size: int) -> Recipe:
-    """The trainer's recipe, with what the configuration sets."""
-    lengths = {key: configuration[key] for key in ("steps_per_epoch", "validation_steps") if key in configuration}
-    return default.changed({"batch_size": batch_size, **lengths, **configuration.get("recipe", {})})
+def recipe_for(configuration: Mapping[str, Any], default: Recipe, batch_size: int, named_epochs: int | None) -> Recipe:
+    """The trainer's recipe, with what the configuration sets. A length in the trainer's name beats both."""
+    lengths = {key: configuration[key] for key in LENGTHS if key in configuration}
+    recipe = default.changed({"batch_size": batch_size, **lengths, **configuration.get("recipe", {})})
+    return recipe.changed({"epochs": named_epochs or recipe.epochs})
 
 
 def chosen_seed() -> int:

@@ -15,8 +15,7 @@ _OF_THE_PLANS = ("transpose_forward", "foreground_intensity_properties_per_chann
 
 def what_weights_depend_on(init_args: Mapping[str, Any]) -> dict[str, Any]:
     """From a trainer's arguments, as a checkpoint holds them."""
-    plans = init_args["plans"]
-    configuration = PlansManager(plans).get_configuration(init_args["configuration"]).configuration
+    plans, configuration = init_args["plans"], _configuration_of(init_args)
     return {
         **{key: configuration[key] for key in _OF_THE_CONFIGURATION},
         **{key: plans[key] for key in _OF_THE_PLANS},
@@ -29,6 +28,11 @@ def stored_architecture(model_folder: Path) -> dict[str, Any] | None:
     return what_weights_depend_on(read_checkpoint(file)["init_args"])["architecture"] if file else None
 
 
+def stored_epochs(file: Path) -> int | None:
+    """The length of the run that wrote this checkpoint, if its plans hold one."""
+    return _configuration_of(read_checkpoint(file)["init_args"]).get("recipe", {}).get("epochs")
+
+
 def check_same_model(file: Path, stored_args: Mapping[str, Any], init_args: Mapping[str, Any]) -> None:
     """Refuse plans under which the weights in `file` would mean something else."""
     stored, current = what_weights_depend_on(stored_args), what_weights_depend_on(init_args)
@@ -37,3 +41,7 @@ def check_same_model(file: Path, stored_args: Mapping[str, Any], init_args: Mapp
             f"{file} was trained with other {' and '.join(changed)} than the plans and dataset now give: restore them, "
             f"give the new ones a configuration name of their own, or move {file.parent.parent} away"
         )
+
+
+def _configuration_of(init_args: Mapping[str, Any]) -> dict[str, Any]:
+    return PlansManager(init_args["plans"]).get_configuration(init_args["configuration"]).configuration

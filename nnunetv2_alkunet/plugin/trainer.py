@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
+from dataclasses import asdict, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, ClassVar
@@ -21,7 +22,7 @@ from nnunetv2_alkunet.plugin import settings
 from nnunetv2_alkunet.plugin.feeding import FeedingTrainer, batches_from
 from nnunetv2_alkunet.plugin.finishing import validate, write_training_record
 from nnunetv2_alkunet.plugin.recoverable import RecoverableTrainer
-from nnunetv2_alkunet.plugin.stored import stored_architecture
+from nnunetv2_alkunet.plugin.stored import stored_architecture, stored_epochs
 from nnunetv2_alkunet.training.batches import Batch
 from nnunetv2_alkunet.training.captured import Captured
 from nnunetv2_alkunet.training.objective import Objective
@@ -36,6 +37,7 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
     """Trains the network of this package that the plans name, and else the paper's."""
 
     default_recipe: ClassVar[Recipe] = Recipe()
+    named_epochs: ClassVar[int | None] = None  # the N of a name that ends in _<N>epochs
     preferred_keywords: ClassVar[dict[str, Any]] = {}  # for ALKU-Net, where the plans give none
     _step: Any = None
     _measure: Any = None
@@ -50,27 +52,42 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
     ) -> None:
         check_device(device, "-device")
         planned = settings.supported_configuration(plans, configuration)
-        self.recipe = settings.recipe_for(planned, self.default_recipe, self.choose_batch_size(planned))
+        recipe = settings.recipe_for(planned, self.default_recipe, self.choose_batch_size(planned), self.named_epochs)
         super().__init__(plans, configuration, fold, dataset_json, device)
         if device.type == "cpu":
             self.device = device  # under a process group, nnU-Net assumes a GPU
-        if self.is_ddp and self.recipe.batch_size < dist.get_world_size():
-            raise AlkunetError(f"a batch of {self.recipe.batch_size} needs -num_gpus {self.recipe.batch_size} or fewer")
+        if self.is_ddp and recipe.batch_size < dist.get_world_size():
+            raise AlkunetError(f"a batch of {recipe.batch_size} needs -num_gpus {recipe.batch_size} or fewer")
 
-        # What is built goes into the plans, which nnU-Net stores with the results and predicts from.
         stored = stored_architecture(Path(self.output_folder_base))
         keywords = self.preferred_keywords
         preferred = {key: stored["arch_kwargs"].get(key, keywords[key]) for key in keywords} if stored else keywords
         self.architecture = architecture.completed(planned["architecture"], preferred)
-        for entry in (plans["configurations"][configuration], self.configuration_manager.configuration):
-            entry.update(architecture=self.architecture, batch_size=self.recipe.batch_size)
-
+        self._adopt(recipe)
         self.seed = settings.chosen_seed()
         self.enable_deep_supervision = False
-        self.num_epochs, self.num_iterations_per_epoch = self.recipe.epochs, self.recipe.steps_per_epoch
-        self.num_val_iterations_per_epoch = self.recipe.validation_steps
-        self.initial_lr, self.weight_decay = self.recipe.learning_rate, self.recipe.weight_decay
         self.grad_scaler = LossScale(self.device)
+
+    def _adopt(self, recipe: Recipe) -> None:
+        """What is used goes into the plans, which nnU-Net prints, stores with the results and predicts from."""
+        self.recipe = recipe
+        self.num_epochs, self.num_iterations_per_epoch = recipe.epochs, recipe.steps_per_epoch
+        self.num_val_iterations_per_epoch = recipe.validation_steps
+        self.initial_lr, self.weight_decay = recipe.learning_rate, recipe.weight_decay
+        also_outside = {key: getattr(recipe, key) for key in ("batch_size", *settings.LENGTHS)}
+        planned = self.plans_manager.plans["configurations"][self.configuration_name]
+        for entry in (planned, self.configuration_manager.configuration):
+            entry.update(also_outside, architecture=self.architecture, recipe=asdict(recipe))
+
+    def load_checkpoint(self, filename_or_checkpoint: str) -> None:
+        """A run that began at another length than its name's stays on its own curve of learning rates."""
+        epochs = stored_epochs(Path(filename_or_checkpoint))
+        if self.named_epochs and epochs and epochs != self.recipe.epochs:
+            self.print_to_log_file(
+                f"This run began as one of {epochs} epochs, and stays so. For {self.named_epochs}, train without --c."
+            )
+            self._adopt(replace(self.recipe, epochs=epochs))
+        super().load_checkpoint(filename_or_checkpoint)
 
     def choose_batch_size(self, configuration: dict[str, Any]) -> int:
         return min(self.default_recipe.batch_size, configuration["batch_size"])
