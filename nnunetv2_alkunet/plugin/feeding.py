@@ -12,6 +12,7 @@ from nnunetv2_alkunet import homes
 from nnunetv2_alkunet.errors import AlkunetError, name_some
 from nnunetv2_alkunet.folds import SPLITS_NAME
 from nnunetv2_alkunet.plugin.data import load_resident
+from nnunetv2_alkunet.plugin.raw import check_source_of
 from nnunetv2_alkunet.plugin.splits import ensure_split
 from nnunetv2_alkunet.training.batches import Batch, ResidentBatches, middles
 from nnunetv2_alkunet.training.placement import AugmentedSampling, Sampling, largest_shift
@@ -42,6 +43,8 @@ class FeedingTrainer(nnUNetTrainer):
         return training, validation
 
     def get_dataloaders(self) -> tuple[Any, Any]:
+        raw = homes.find_in(homes.RAW, self.plans_manager.dataset_name)
+        check_source_of(Path(self.preprocessed_dataset_folder), raw, self.dataset_json)
         rotation, in_plane, self._loaded_size, mirror_axes = (
             self.configure_rotation_dummyDA_mirroring_and_inital_patch_size()
         )

@@ -12,6 +12,7 @@ from nnunetv2.paths import nnUNet_preprocessed
 from nnunetv2_alkunet import baselines
 from nnunetv2_alkunet.architecture import describe_alkunet
 from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.plugin.raw import check_raw
 from nnunetv2_alkunet.training.recipe import Recipe
 
 PATCH_SIDE = 64
@@ -52,6 +53,7 @@ class ALKUNetPlanner(ExperimentPlanner):
     def plan_experiment(self) -> dict[str, Any]:
         if all(shape[0] == 1 for shape in self.dataset_fingerprint["shapes_after_crop"]):
             raise AlkunetError(f"{self.dataset_name} holds 2-D images, and ALKU-Net is 3-D: use nnU-Net's own planner")
+        check_raw(Path(self.raw_dataset_folder), self.dataset_json)
         with redirect_stdout(io.StringIO()):  # nnU-Net prints its own configurations, which `save_plans` replaces
             plans = super().plan_experiment()
         print(f"3d_fullres: {plans['configurations']['3d_fullres']}\n")
