@@ -39,7 +39,7 @@ def prepare(case: str, files: Sequence[Path], models: Sequence[Model], *, any_im
     reader = models[0].plans.image_reader_writer_class()
     if isinstance(reader, SimpleITKIO):
         for file in files:
-            _require_safe_for_itk(file)
+            require_safe_for_itk(file)
     try:
         image, properties = reader.read_images([str(file) for file in files])
     except Exception as error:  # each of nnU-Net's readers has its own, and an empty one for unequal channels
@@ -62,7 +62,7 @@ def prepare(case: str, files: Sequence[Path], models: Sequence[Model], *, any_im
     return prepared
 
 
-def _require_safe_for_itk(file: Path) -> None:
+def require_safe_for_itk(file: Path) -> None:
     """nnU-Net's reader would give other voxels than the file's, without a word."""
     require_utf8_name(file)
     if is_nifti(file):
@@ -79,7 +79,8 @@ def _require_finite(voxels: np.ndarray, file: Path) -> None:
 def _require_resampled_size(image: np.ndarray, spacing_mm: Sequence[float], file: Path, model: Model) -> None:
     target_mm = model.configuration.spacing
     own_mm = [spacing_mm[axis] for axis in model.plans.transpose_forward][-len(target_mm) :]
-    if (voxels := image[0].size * math.prod(own_mm) / math.prod(target_mm)) > MAX_VOXELS:
+    growth = math.prod(own / (target or own) for own, target in zip(own_mm, target_mm, strict=True))  # None keeps it
+    if (voxels := image[0].size * growth) > MAX_VOXELS:
         raise AlkunetError(
             f"{file} would have {voxels:,.0f} voxels at the model's spacing, over the limit of {MAX_VOXELS:,}: "
             "check the spacing in its header, or crop it"

@@ -9,7 +9,7 @@ from nnunetv2.utilities.utils import get_filenames_of_train_images_and_targets
 
 from nnunetv2_alkunet.errors import AlkunetError
 from nnunetv2_alkunet.files import read_json, write_json
-from nnunetv2_alkunet.inference.inputs import _require_safe_for_itk
+from nnunetv2_alkunet.inference.inputs import require_safe_for_itk
 from nnunetv2_alkunet.paths import is_nifti
 from nnunetv2_alkunet.plugin.data import READERS
 from nnunetv2_alkunet.threads import mapped_ahead
@@ -54,7 +54,7 @@ def _files(raw: Path, dataset_json: Mapping[str, Any]) -> list[Path]:
 
 def _fault(file: Path) -> str | None:
     try:
-        _require_safe_for_itk(file)
+        require_safe_for_itk(file)
     except AlkunetError as error:
         return str(error)
     return None
