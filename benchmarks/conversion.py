@@ -24,9 +24,9 @@ import SimpleITK as sitk
 from dataset_conversion import convert_lidc, convert_luna16
 from dataset_conversion.outlines import group_reads, outlined_nodules
 from dataset_conversion.readings import load_readings
+from nnunetv2_alkunet.core.tables import read_table, write_table
+from nnunetv2_alkunet.formats.points import read_annotations
 from nnunetv2_alkunet.imaging import Volume, find_ct_series, write_volume
-from nnunetv2_alkunet.imaging.annotations import read_annotations
-from nnunetv2_alkunet.tables import read_table, write_table
 
 SIDE = 64
 

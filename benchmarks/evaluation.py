@@ -20,9 +20,9 @@ from statistics import median
 import numpy as np
 import SimpleITK as sitk
 
+from nnunetv2_alkunet.core.paths import program
 from nnunetv2_alkunet.evaluation.readers import find_readers
 from nnunetv2_alkunet.evaluation.reference import Reference
-from nnunetv2_alkunet.experiment.jobs import program
 
 CASES, MODELS, SCANS = 1027, 4, 10
 
@@ -62,9 +62,9 @@ def _check_agreement(predictions: Path) -> None:
         raise SystemExit(f"The two commands disagree: {stock} against {ours}")
 
 
-def _crops(scratch: Path, dataset: Path | None, models: int) -> tuple[Path, list[Path]]:
+def _crops(scratch: Path, dataset: Path | None, models: int, cases: int = CASES) -> tuple[Path, list[Path]]:
     if dataset is None:
-        return _balls(scratch, CASES, (48, 48, 48), nodules=1, models=models)
+        return _balls(scratch, cases, (48, 48, 48), nodules=1, models=models)
     folders = [scratch / f"model{model}" for model in range(models)]
     readers = find_readers(Reference.open(dataset / "labelsTr"))
     for model, folder in enumerate(folders):
@@ -92,6 +92,8 @@ def _balls(scratch: Path, cases: int, shape: tuple[int, ...], nodules: int, mode
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--dataset", type=Path, help="a raw dataset with readersTr")
+    parser.add_argument("--crops", type=int, default=CASES, help="how many, without a dataset")
+    parser.add_argument("--scans", type=int, default=SCANS)
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     cores = os.cpu_count() or 1
@@ -112,10 +114,10 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        reference, predictions = _crops(scratch / "crops", arguments.dataset, MODELS)
+        reference, predictions = _crops(scratch / "crops", arguments.dataset, MODELS, arguments.crops)
         against_stock(f"{len(list(predictions[0].iterdir())):,} crops", reference, predictions[0])
-        scans, (predicted_scans,) = _balls(scratch / "scans", SCANS, (300, 512, 512), nodules=5, models=1)
-        against_stock(f"{SCANS} scans of 512×512×300 with five balls each", scans, predicted_scans)
+        scans, (predicted_scans,) = _balls(scratch / "scans", arguments.scans, (300, 512, 512), nodules=5, models=1)
+        against_stock(f"{arguments.scans} scans of 512×512×300 with five balls each", scans, predicted_scans)
 
         models = [f"{folder.name}={folder}" for folder in predictions]
         command = ["alkunet", "compare", reference, *models, "-o", scratch / "report"]

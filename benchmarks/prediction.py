@@ -24,7 +24,7 @@ def prediction_row(
         for file in chosen:
             (work / "images" / file.name).symlink_to(file.resolve())
         shared = ["-i", work / "images", "-device", device, *options, "-f", *folds]
-        ours = timed(["alkunet", "predict", "-o", work / "ours", "-m", model, *shared], work / "log", {})
+        ours = timed(["alkunet", "predict", "-o", work / "ours", "-m", model, "--any-image", *shared], work / "log", {})
         names = ["-d", model.parent.name, "-tr", trainer, "-p", plans, "-c", configuration]
         theirs = timed(
             ["nnUNetv2_predict", "-o", work / "theirs", *names, *shared],

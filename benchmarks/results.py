@@ -1,6 +1,6 @@
 """Print the accuracy tables as Markdown, from the per-case scores kept in `results/<model>/fold_<k>.csv`.
 
-    python benchmarks/results.py --cases $nnUNet_raw/Dataset016_LUNA16Cubes/cases.csv
+    python benchmarks/results.py
 
 To add a run, copy its `fold_<k>/validation/summary_cases.csv`, which `alkunet evaluate` writes, to that place.
 """
@@ -13,16 +13,16 @@ from pathlib import Path
 
 import pandas as pd
 
-from nnunetv2_alkunet.errors import AlkunetError, name_some
+from nnunetv2_alkunet.core.errors import AlkunetError, name_some
+from nnunetv2_alkunet.datasets.patients import patients_by_name, patients_of
 from nnunetv2_alkunet.evaluation import metrics
 from nnunetv2_alkunet.evaluation.score_table import read_scores
 from nnunetv2_alkunet.evaluation.statistics import fold_means, model_pairs, paired_differences
-from nnunetv2_alkunet.patients import patients_of
 from nnunetv2_alkunet.report.score_tables import difference_table, fold_table, list_folds, overlap_table
 from nnunetv2_alkunet.report.table import Table
 
 
-def read_results(folder: Path, cases_csv: Path, models: Sequence[str] = ()) -> pd.DataFrame:
+def read_results(folder: Path, cases_csv: Path | None = None, models: Sequence[str] = ()) -> pd.DataFrame:
     """The scores of `models` in that order, or of every model in `folder`."""
     rows = []
     for model in models or sorted({file.parent.name for file in folder.glob("*/fold_*.csv")}):
@@ -40,7 +40,9 @@ def read_results(folder: Path, cases_csv: Path, models: Sequence[str] = ()) -> p
         raise AlkunetError(
             f"{folder} scores {name_some(twice['model'] + '/' + twice['case'])} twice. Keep one row each."
         )
-    return scores.assign(patient=scores["case"].map(patients_of(set(scores["case"]), cases_csv)))
+    cases = set(scores["case"])
+    patients = patients_of(cases, cases_csv) if cases_csv else patients_by_name(cases, None, "Give --cases a table.")
+    return scores.assign(patient=scores["case"].map(patients))
 
 
 def result_tables(scores: pd.DataFrame, against: str | None = None) -> list[Table]:
@@ -56,7 +58,9 @@ def result_tables(scores: pd.DataFrame, against: str | None = None) -> list[Tabl
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="*", help="the models to show, in this order (default: all)")
-    parser.add_argument("--cases", type=Path, required=True, help="a table with the columns case and patient")
+    parser.add_argument(
+        "--cases", type=Path, help="a table with the columns case and patient, if the names do not tell"
+    )
     parser.add_argument("--results", type=Path, default=Path(__file__).with_name("results"))
     parser.add_argument("--against", help="compare each model with this one only (default: every pair of up to five)")
     arguments = parser.parse_args()

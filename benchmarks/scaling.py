@@ -20,9 +20,9 @@ from timing import timed
 import nnunetv2_alkunet as alkunet
 from dataset_conversion import ConversionSettings, convert_luna16, convert_pairs
 from dataset_conversion.phantoms import write_phantom_luna16
-from nnunetv2_alkunet.files import read_json, write_json
+from nnunetv2_alkunet.core.files import read_json, write_json
+from nnunetv2_alkunet.core.tables import read_table, write_table
 from nnunetv2_alkunet.imaging import read_volume, write_volume
-from nnunetv2_alkunet.tables import read_table, write_table
 
 PHANTOMS, CROPS_A_SCAN = 10, 3
 CLICK_XYZ_MM = (72.3, 76.9, -190.5)
@@ -131,7 +131,7 @@ def on_scans(work: Path, scans: int, data: Path, model: Path) -> Iterator[Work]:
         partial(alkunet.compare, labels, {"a": masks}, work / "report"),
     )
     if scans <= 3:
-        options = ["--no-mirror", "--step-size", 1]
+        options = ["--no-mirror", "--step-size", 1, "--any-image"]
         yield Work(
             f"`predict --no-mirror --step-size 1`, {of}",
             ["alkunet", "predict", "-i", images, "-o", work / "predicted", "-m", model, *options],

@@ -16,14 +16,14 @@ import numpy as np
 import pandas as pd
 import torch
 
+from nnunetv2_alkunet.core.tables import write_table
 from nnunetv2_alkunet.evaluation.statistics import mean_interval
+from nnunetv2_alkunet.export import validation
+from nnunetv2_alkunet.export.graph import to_graph, with_card
+from nnunetv2_alkunet.export.training_data import TrainingData
 from nnunetv2_alkunet.imaging import Volume
-from nnunetv2_alkunet.inference.exporting import validation
-from nnunetv2_alkunet.inference.exporting.graph import to_graph, with_card
-from nnunetv2_alkunet.inference.exporting.training_data import TrainingData
-from nnunetv2_alkunet.inference.models import find_checkpoints
-from nnunetv2_alkunet.inference.segmenting.model import ExportedModel
-from nnunetv2_alkunet.tables import write_table
+from nnunetv2_alkunet.nodules.model import ExportedModel
+from nnunetv2_alkunet.prediction.models import find_checkpoints
 from nnunetv2_alkunet.training.clicks import thicken_slices
 
 RESULTS = Path(__file__).parent / "results/built_in"
@@ -67,7 +67,7 @@ TRIALS: dict[str, tuple[str, Callable[..., Setup], Callable[[str, float], bool]]
 def score(model_dir: Path, trials: list[str]) -> None:
     rows: dict[str, list[validation.Row]] = {trial: [] for trial in trials}
     for file in find_checkpoints(model_dir):
-        model = ExportedModel(with_card(*to_graph([file], half=True)))
+        model = ExportedModel(with_card(*to_graph([file], half=True, wide_doubt=25)))
         data, (fold,) = TrainingData.find(model.card.name.split("/")[0], None, required=True), model.card.folds
         assert data
         for case in data.held_out(file):
@@ -113,7 +113,11 @@ def print_tables() -> None:
             f"| {size} | {len(own)} | {sum(own.volume_mm3 == 0)} | {100 * own.Dice.mean():.1f} "
             f"| {100 * own.covered.mean():.1f} |"
         )
-    print("\n", validation.calibrate(rows))
+    slices = pd.cut(base.slice_mm, [0, 0.9, 1.1, 1.6, 2.1, 2.6])
+    print(
+        "\nCovered, % by slice thickness in mm:",
+        (100 * base.covered.groupby(slices, observed=True).mean()).round(1).to_dict(),
+    )
 
 
 def main() -> None:

@@ -17,12 +17,12 @@ from scipy import ndimage
 from dataset_conversion.luna16 import nodule_at
 from dataset_conversion.outlines import outlined_nodules
 from dataset_conversion.readings import load_readings
+from nnunetv2_alkunet.export.validation import overlap_with
+from nnunetv2_alkunet.formats.points import read_annotations
 from nnunetv2_alkunet.imaging import Grid, Volume, find_ct_series
-from nnunetv2_alkunet.imaging.annotations import read_annotations
-from nnunetv2_alkunet.inference.exporting.validation import overlap_with
-from nnunetv2_alkunet.inference.segmenting.finding import find_nodule
-from nnunetv2_alkunet.inference.segmenting.model import BUILT_IN, ExportedModel
-from nnunetv2_alkunet.measurement import measure
+from nnunetv2_alkunet.nodules.model import BUILT_IN, ExportedModel
+from nnunetv2_alkunet.nodules.nodule import Nodule
+from nnunetv2_alkunet.nodules.outlining import outline_at
 
 ORIENTATIONS = ("RAS", "LPI", "RAI", "PLS", "SLP", "AIR")
 CLEAR_OF_NODULES_MM = 10
@@ -80,10 +80,10 @@ def print_nodules(model: ExportedModel, scan: RealScan) -> None:
     print("| Consensus, mm³ | Measured, mm³ (interval) | DSC | Largest change when reoriented |\n|---:|---:|---:|---:|")
     scores = []
     for point in scan.points:
-        outline, reference_zyx = find_nodule(model, scan.ct, point), scan.consensus_at(point)
+        outline, reference_zyx = outline_at(model, scan.ct, point), scan.consensus_at(point)
         assert outline, f"no nodule at {point}"
-        figures = measure(outline.mask, scan.ct.read(outline.box), model.card.intervals)
-        counts = [each.mask.voxels_zyx.sum() if (each := find_nodule(model, copy, point)) else 0 for copy in copies]
+        figures = Nodule.of(scan.ct, outline, model.card.intervals).measurements
+        counts = [each.mask.voxels_zyx.sum() if (each := outline_at(model, copy, point)) else 0 for copy in copies]
         scores.append(100 * overlap_with(outline, reference_zyx)["Dice"])
         print(
             f"| {reference_zyx.sum() * scan.ct.grid.voxel_mm3:.0f} | {figures.volume_mm3:.0f} "
@@ -96,7 +96,7 @@ def print_nodules(model: ExportedModel, scan: RealScan) -> None:
 def print_false_masks(model: ExportedModel, scan: RealScan, count: int) -> None:
     print("| Click on | Clicks | Return a mask |\n|---|---:|---:|")
     for place, clicks in scan.clicks_on_no_nodule(count).items():
-        masks = sum(find_nodule(model, scan.ct, click) is not None for click in clicks)
+        masks = sum(outline_at(model, scan.ct, click) is not None for click in clicks)
         print(f"| {place} | {len(clicks)} | {masks} ({masks / len(clicks):.1%}) |", flush=True)
 
 

@@ -20,11 +20,10 @@ import numpy as np
 import pydicom
 from segmenting_scan import RealScan
 
+from nnunetv2_alkunet import Segmenter
+from nnunetv2_alkunet.core.tables import read_table
 from nnunetv2_alkunet.imaging import Volume, crop, write_volume
-from nnunetv2_alkunet.inference.segmenting.finding import find_nodule
-from nnunetv2_alkunet.inference.segmenting.model import BUILT_IN, ExportedModel
-from nnunetv2_alkunet.measurement import measure
-from nnunetv2_alkunet.tables import read_table
+from nnunetv2_alkunet.nodules.model import BUILT_IN
 
 SLICES, POINTS = 1000, 100
 # The peak is read by the process itself, since `ru_maxrss` would count this one's memory at the fork.
@@ -66,13 +65,10 @@ def stock_prediction(hu_zyx: np.ndarray) -> Callable[[], object]:
 
 
 def time_nodules(scan: RealScan, model_file: Path, repeats: int) -> None:
-    model = ExportedModel(model_file)
+    segmenter = Segmenter(model_file)
 
     def ours() -> None:
-        for point in scan.points:
-            outline = find_nodule(model, scan.ct, point)
-            assert outline
-            measure(outline.mask, scan.ct.read(outline.box), model.card.intervals)
+        assert all(segmenter.at(scan.ct, point) for point in scan.points)
 
     all_s, stock_s = medians([ours, stock_prediction(crop(scan.ct, scan.points[0], size=48).voxels_zyx)], repeats)
     each_s = all_s / len(scan.points)
@@ -114,8 +110,8 @@ def measure_memory(scan: RealScan, folder: Path, model_file: Path) -> None:
         else:
             write_volume(tall, folder / name)
         start = time.perf_counter()
-        peak_mb = command(folder / name, points, folder / "out", model_file)
-        nodules = sum(bool(row["nodule"]) for row in read_table(folder / "out/nodules.csv", ["nodule"]))
+        peak_mb = command(folder / name, points, folder / f"out_{name}", model_file)
+        nodules = sum(bool(row["nodule"]) for row in read_table(folder / f"out_{name}/nodules.csv", ["nodule"]))
         seconds = time.perf_counter() - start
         print(
             f"{SLICES} slices as {name}, {nodules} nodules: {peak_mb:.0f} MB at the peak, {seconds:.0f} s", flush=True

@@ -48,7 +48,7 @@ def measure(name: str, options: argparse.Namespace, runs: Runs) -> Iterator[str]
     elif name == "cpu-scan":
         yield prediction_row(options.cpu_model, options.scans, 1, "cpu", "--disable_tta", "-step_size", "1")
     elif name == "cpu-predict":
-        yield from (prediction_row(options.cpu_model, raw / "imagesTr", cases, "cpu") for cases in (1, 100))
+        yield from (prediction_row(options.cpu_model, raw / "imagesTr", cases, "cpu") for cases in options.crops)
     else:
         yield row("`alkunet evaluate`, overlap metrics", "`nnUNetv2_evaluate_simple`", *map(Timing, side_by_side(raw)))
 
@@ -61,6 +61,7 @@ def main() -> None:
     parser.add_argument("--gpu-model", type=Path, help="default: five folds of the fast recipe, trained here")
     parser.add_argument("--cpu-model", type=Path, help="a trained model folder of width 8")
     parser.add_argument("--scans", type=Path, help="a folder with a whole scan, named <case>_0000.nii.gz")
+    parser.add_argument("--crops", nargs="+", type=int, default=[1, 100], help="how many to predict on the CPU")
     parser.add_argument("--give-up-at", type=float, help="stop nnUNetv2_predict on the GPU at this many times our time")
     options = parser.parse_args()
     hardware = torch.cuda.get_device_name() if torch.cuda.is_available() else "No GPU"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from nnunetv2_alkunet.experiment.jobs import program
+from nnunetv2_alkunet.core.paths import program
 
 GIB = 2**30
 HEADER = """| What | Against | Theirs | Ours | Ratio | Peak memory, theirs | Peak memory, ours |

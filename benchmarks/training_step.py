@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from timing import GIB, Timing, row
 
-from nnunetv2_alkunet.architecture import build_network, describe_alkunet
+from nnunetv2_alkunet.training.architecture import build_network, describe_alkunet
 from nnunetv2_alkunet.training.objective import Objective
 from nnunetv2_alkunet.training.recipe import Recipe
 from nnunetv2_alkunet.training.step import LossScale, TrainingStep, make_optimizer

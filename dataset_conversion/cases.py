@@ -10,7 +10,7 @@ import numpy as np
 
 from dataset_conversion.contact_sheet import write_tile
 from dataset_conversion.lidc_xml import RATINGS
-from dataset_conversion.nodules import LabelledScan, Nodule
+from dataset_conversion.nodules import LabelledScan, ReferenceNodule
 from dataset_conversion.settings import ConversionSettings
 from nnunetv2_alkunet.imaging import AIR_HU, Grid, Volume, crop, resample_mask, write_volume
 
@@ -47,7 +47,7 @@ class CaseWriter:
                 self._write_crop(nodule)
         return self._record
 
-    def _write_crop(self, nodule: Nodule) -> None:
+    def _write_crop(self, nodule: ReferenceNodule) -> None:
         case, settings = self._name_of(nodule), self._settings
         image = crop(self._source.scan, nodule.centre_xyz_mm, size=settings.size, spacing_mm=settings.spacing_mm)
         grid = image.grid
@@ -118,14 +118,14 @@ class CaseWriter:
         self._save(label, f"labelsTr/{case}")
         self._record.cases.append(row)
 
-    def _name_of(self, nodule: Nodule) -> str:
+    def _name_of(self, nodule: ReferenceNodule) -> str:
         return f"{self._name}_{self._source.nodules.index(nodule) + 1:02}"
 
     def _spacing_columns(self) -> dict[str, float]:
         pixel_mm, _, slice_mm = self._source.scan.grid.spacing_xyz_mm
         return {"pixel_mm": round(pixel_mm, 4), "slice_mm": round(slice_mm, 4)}
 
-    def _nodule_columns(self, nodule: Nodule) -> dict[str, Any]:
+    def _nodule_columns(self, nodule: ReferenceNodule) -> dict[str, Any]:
         return {
             "readers": nodule.readers,
             **self._spacing_columns(),

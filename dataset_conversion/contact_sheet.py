@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy.ndimage import binary_dilation
 
-from nnunetv2_alkunet.files import written_whole
+from nnunetv2_alkunet.core.files import written_whole
 from nnunetv2_alkunet.imaging import Volume
 
 _WINDOW_HU = (-1200, 300)

@@ -10,23 +10,27 @@ from typing import Any, NamedTuple
 from dataset_conversion.cases import FILE_ENDING, IGNORE_LABEL, TILES, ScanRecord
 from dataset_conversion.contact_sheet import write_sheets
 from dataset_conversion.destination import Destination
-from dataset_conversion.jobs import FORMAT_VERSION, Job, Source, plan_jobs
+from dataset_conversion.jobs import FORMAT_VERSION, ScanConversion, Source, plan_jobs
 from dataset_conversion.parallel import parallel_map
 from dataset_conversion.settings import ConversionSettings
-from nnunetv2_alkunet import homes
-from nnunetv2_alkunet.errors import AlkunetError, name_some
-from nnunetv2_alkunet.files import write_json
-from nnunetv2_alkunet.folds import SPLITS_NAME, patient_grouped_folds
-from nnunetv2_alkunet.outputs import set_aside
-from nnunetv2_alkunet.patients import CASES_NAME
-from nnunetv2_alkunet.tables import write_table
+from nnunetv2_alkunet.core.errors import AlkunetError, name_some
+from nnunetv2_alkunet.core.files import write_json
+from nnunetv2_alkunet.core.outputs import set_aside
+from nnunetv2_alkunet.core.tables import write_table
+from nnunetv2_alkunet.datasets import roots
+from nnunetv2_alkunet.datasets.folds import SPLITS_NAME, patient_grouped_folds
+from nnunetv2_alkunet.datasets.patients import CASES_NAME
 
 _CROPPED_SCANS_WORTH_A_WORKER = 12
 _LISTED_AT_MOST = 20
 
 
-class Finding(NamedTuple):
-    """Something that went wrong with a scan, or that is good to know. `scan` is empty where none is to blame."""
+class Remark(NamedTuple):
+    """Something that went wrong with a scan, or that is good to know. `scan` is empty where none is to blame.
+
+    >>> print(Remark("chest", "its mask is empty"))
+    chest: its mask is empty
+    """
 
     scan: str
     message: str
@@ -48,14 +52,19 @@ class Origin:
 
 @dataclass(frozen=True)
 class Conversion:
-    """A finished dataset. What `problems` lists is missing from it; `notes` need no action."""
+    """A finished dataset. What `problems` lists is missing from it; `notes` need no action.
+
+    >>> conversion = convert_pairs("own/scans", "own/masks", 20)
+    >>> conversion.folder.name, conversion.problems
+    ('Dataset020_Nodules', ())
+    """
 
     folder: Path
     cases: tuple[str, ...]
     patients: int
     has_folds: bool
-    problems: tuple[Finding, ...]
-    notes: tuple[Finding, ...]
+    problems: tuple[Remark, ...]
+    notes: tuple[Remark, ...]
 
     def summary(self) -> str:
         raw, dataset_id = self.folder.parent, int(self.folder.name[len("Dataset") :][:3])
@@ -67,7 +76,7 @@ class Conversion:
                 f"Wrote {self.folder}",
                 f"Cases: {len(self.cases)}. Patients: {self.patients}. Problems: {len(self.problems)}.",
                 "Look through its contact_sheets folder, then:",
-                *[f"  export {homes.RAW}={shlex.quote(str(raw))}"] * (homes.home(homes.RAW) != raw),
+                *[f"  export {roots.RAW}={shlex.quote(str(raw))}"] * (roots.root(roots.RAW) != raw),
                 f"  nnUNetv2_plan_and_preprocess -d {dataset_id} -c 3d_fullres",
                 f"  nnUNetv2_train {dataset_id} 3d_fullres {fold} -tr nnUNetTrainerALKUNet  # {which}",
             ]
@@ -87,18 +96,20 @@ def build_dataset(
     """Convert the scans in parallel and publish the dataset in one step. Raises if no scan gives a case."""
     jobs = plan_jobs(sources, settings, destination.outputs().staged)
     outputs = destination.outputs(file for job in jobs for file in job.files)
-    all_problems, all_notes = ([Finding("", message) for message in messages] for messages in (problems, notes))
+    all_problems, all_notes = ([Remark("", message) for message in messages] for messages in (problems, notes))
     worth_a_worker = 1 if settings.whole_scans else _CROPPED_SCANS_WORTH_A_WORKER
     with outputs.writing(resumable=True):
         ledger, folder = outputs.finished, outputs.staged
         todo = [job for job in jobs if not ledger.recall(job.name, job.fingerprint())]
-        done = parallel_map(Job.run, todo, title="Converting", workers=workers, worth_a_worker=worth_a_worker)
+        done = parallel_map(
+            ScanConversion.run, todo, title="Converting", workers=workers, worth_a_worker=worth_a_worker
+        )
         for job, finished in zip(todo, done, strict=True):
             ledger.add(job.name, finished)
         records = [ScanRecord(**ledger.records[job.name].result) for job in jobs]
         for job, record in zip(jobs, records, strict=True):
-            all_problems += [Finding(job.source.identifier, message) for message in record.problems]
-            all_notes += [Finding(job.source.identifier, message) for message in record.notes]
+            all_problems += [Remark(job.source.identifier, message) for message in record.problems]
+            all_notes += [Remark(job.source.identifier, message) for message in record.notes]
         rows = sorted((row for record in records for row in record.cases), key=lambda row: row["case"])
         if not rows:
             reasons = _listed("problem", all_problems) + _listed("note", all_notes)
@@ -107,7 +118,7 @@ def build_dataset(
             raise AlkunetError(
                 f"No mask has the value {name_some(origin.labels)}, so no dataset was written. Check --label."
             )
-        all_notes += [Finding("", message) for message in _closing_notes(rows, settings)]
+        all_notes += [Remark("", _blanking(rows))] if settings.lung_masks else []
 
         outputs.keep_only([job.name for job in jobs])
         has_folds = _write_folds(rows, folder)
@@ -124,7 +135,7 @@ def build_dataset(
         moved = [set_aside(path) for path in destination.stale]
         # Where scans were left out, the earlier dataset may hold the last copy of their cases.
         moved += filter(None, [outputs.publish_as_folder(keep_earlier=bool(all_problems))])
-        all_notes += [Finding("", f"What stood in this dataset's way is now in {place}.") for place in moved]
+        all_notes += [Remark("", f"What stood in this dataset's way is now in {place}.") for place in moved]
     patients = len({row["patient"].casefold() for row in rows})
     cases = tuple(row["case"] for row in rows)
     return Conversion(destination.folder, cases, patients, has_folds, tuple(all_problems), tuple(all_notes))
@@ -144,16 +155,12 @@ def _write_folds(rows: Sequence[dict[str, Any]], folder: Path) -> bool:
     return True
 
 
-def _closing_notes(rows: Sequence[dict[str, Any]], settings: ConversionSettings) -> list[str]:
-    notes = []
-    if settings.lung_masks:
-        blanked, total = (sum(row[column] for row in rows) for column in ("blanked_voxels", "nodule_voxels"))
-        touched = sum(row["blanked_voxels"] > 0 for row in rows)
-        notes.append(
-            f"Lung masking blanked {blanked:,} of {total:,} nodule voxels ({blanked / max(total, 1):.1%}), "
-            f"in {touched} of {len(rows)} cases."
-        )
-    return notes
+def _blanking(rows: Sequence[dict[str, Any]]) -> str:
+    blanked, total = (sum(row[column] for row in rows) for column in ("blanked_voxels", "nodule_voxels"))
+    share, touched = blanked / max(total, 1), sum(row["blanked_voxels"] > 0 for row in rows)
+    return (
+        f"Lung masking blanked {blanked:,} of {total:,} nodule voxels ({share:.1%}), in {touched} of {len(rows)} cases."
+    )
 
 
 def _description(cases: int, origin: Origin, settings: ConversionSettings) -> dict[str, Any]:
@@ -178,7 +185,7 @@ def _description(cases: int, origin: Origin, settings: ConversionSettings) -> di
     }
 
 
-def _listed(kind: str, findings: Sequence[Finding]) -> list[str]:
+def _listed(kind: str, findings: Sequence[Remark]) -> list[str]:
     """Every problem, but only the last notes, among which are those on the dataset as a whole."""
     shown = findings if kind == "problem" else findings[-_LISTED_AT_MOST:]
     lines = [f"{kind}: {finding}" for finding in shown]

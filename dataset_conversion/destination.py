@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from nnunetv2_alkunet import homes
-from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.outputs import Outputs
-from nnunetv2_alkunet.paths import require_utf8_name, require_writable
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.outputs import Outputs
+from nnunetv2_alkunet.core.paths import require_utf8_name, require_writable
+from nnunetv2_alkunet.datasets import roots
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Destination:
         cls, dataset_id: int, name: str, raw: str | Path | None, overwrite: bool, inputs: Sequence[str | Path | None]
     ) -> "Destination":
         """Check, before any work is done, that the ID is free or that replacing its dataset was asked for."""
-        raw = raw or homes.home(homes.RAW)
+        raw = raw or roots.root(roots.RAW)
         if not raw:
             raise AlkunetError("nnUNet_raw is not set. Set it to the folder for nnU-Net's datasets, or give --raw.")
         if not 0 <= dataset_id <= 999:
@@ -38,8 +38,8 @@ class Destination:
             raise AlkunetError(f"The dataset name is '{name}'. Use up to 100 letters, digits, hyphens and underscores.")
         folder = Path(raw).absolute() / f"Dataset{dataset_id:03}_{name}"
 
-        roots = [folder.parent, *filter(None, map(homes.home, (homes.PREPROCESSED, homes.RESULTS)))]
-        taken = [path for root in roots for path in sorted(root.glob(f"Dataset{dataset_id:03}*"))]
+        folders = [folder.parent, *filter(None, map(roots.root, (roots.PREPROCESSED, roots.RESULTS)))]
+        taken = [path for root in folders for path in sorted(root.glob(f"Dataset{dataset_id:03}*"))]
         taken = [path for path in taken if re.fullmatch(r"Dataset\d{3}(_.*)?", path.name) and path.is_dir()]
         if other := next((path for path in taken if path.name != folder.name), None):
             raise AlkunetError(f"ID {dataset_id} is taken by {other}. Choose another ID.")

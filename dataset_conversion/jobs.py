@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Protocol
 
 from dataset_conversion.cases import CaseWriter, ScanRecord
-from dataset_conversion.masks import images_by_name, read_lungs, the_only
 from dataset_conversion.nodules import LabelledScan
 from dataset_conversion.settings import ConversionSettings
-from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.resuming import Record, fingerprint
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.resuming import Record, fingerprint
+from nnunetv2_alkunet.imaging.masks import images_by_name, read_lungs, the_only
 
 FORMAT_VERSION = 1
 
@@ -37,7 +37,7 @@ class Source(Protocol):
 
 
 @dataclass(frozen=True)
-class Job:
+class ScanConversion:
     source: Source
     name: str
     lung_masks: Sequence[Path]
@@ -72,7 +72,7 @@ class Job:
         return CaseWriter(labelled, self.name, self.folder, self.settings, lungs).write()
 
 
-def plan_jobs(sources: Sequence[Source], settings: ConversionSettings, folder: Path) -> list[Job]:
+def plan_jobs(sources: Sequence[Source], settings: ConversionSettings, folder: Path) -> list[ScanConversion]:
     """Give each scan a name of ASCII letters, digits, `-` and `_` that no other has, even where case is ignored."""
     lung_masks = images_by_name(Path(settings.lung_masks)) if settings.lung_masks else {}
     names = [_plain(source.title) for source in sources]
@@ -81,7 +81,7 @@ def plan_jobs(sources: Sequence[Source], settings: ConversionSettings, folder: P
     for source, name in zip(sources, names, strict=True):
         if uses[name.lower()] > 1:
             name += "_" + hashlib.sha256(ascii(source.identifier).encode()).hexdigest()[:6]
-        jobs.append(Job(source, name, lung_masks.get(source.identifier, []), settings, folder))
+        jobs.append(ScanConversion(source, name, lung_masks.get(source.identifier, []), settings, folder))
     return jobs
 
 

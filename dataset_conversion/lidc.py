@@ -12,7 +12,7 @@ from dataset_conversion.outlines import outlined_nodules
 from dataset_conversion.parallel import parallel_map
 from dataset_conversion.readings import load_readings
 from dataset_conversion.settings import DEFAULT_SETTINGS, ConversionSettings
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.imaging import DicomSeries, find_ct_series, require_hounsfield
 
 CREDIT = "LIDC-IDRI: Armato et al., The Cancer Imaging Archive, CC BY 3.0"
@@ -33,6 +33,9 @@ def convert_lidc(
     """Convert every CT series under `lidc_dir`, with the outlines in `xml` or else those lying among the slices.
 
     The other arguments and the result are as for `convert_luna16`.
+
+    >>> convert_lidc("LIDC-IDRI", 17).patients
+    1
     """
     destination = Destination.choose(dataset_id, name, raw, overwrite, [lidc_dir, xml, settings.lung_masks])
     in_parallel = partial(parallel_map, title="Finding series", workers=workers, worth_a_worker=_HEADERS_WORTH_A_WORKER)

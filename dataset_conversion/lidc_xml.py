@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from lxml import etree
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 
 RATINGS = (
     "subtlety",

@@ -11,14 +11,14 @@ from dataset_conversion import lidc
 from dataset_conversion.dataset import Conversion, Origin, build_dataset
 from dataset_conversion.destination import Destination
 from dataset_conversion.lidc_xml import Reading
-from dataset_conversion.masks import images_by_name, the_only
-from dataset_conversion.nodules import LabelledScan, Nodule
+from dataset_conversion.nodules import LabelledScan, ReferenceNodule
 from dataset_conversion.outlines import outlined_nodules
 from dataset_conversion.readings import load_readings
 from dataset_conversion.settings import DEFAULT_SETTINGS, ConversionSettings
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.formats.points import read_annotations
 from nnunetv2_alkunet.imaging import open_scan, require_hounsfield
-from nnunetv2_alkunet.imaging.annotations import read_annotations
+from nnunetv2_alkunet.imaging.masks import images_by_name, the_only
 
 CREDIT = f"LUNA16: Setio et al., CC BY 4.0. {lidc.CREDIT}"
 MATCH_MM = 2.0
@@ -53,6 +53,9 @@ def convert_luna16(
 
     Returns:
         The dataset. A bad scan raises nothing: it is left out and listed in `problems`.
+
+    >>> len(convert_luna16("luna16", "luna16/xml", 16).cases)
+    3
     """
     luna_dir = Path(luna_dir)
     inputs = [luna_dir, luna_dir / "annotations.csv", xml, settings.lung_masks]
@@ -72,13 +75,13 @@ def convert_luna16(
     return build_dataset(sources, origin, settings, destination, workers, problems=readings.unreadable, notes=notes)
 
 
-def nodule_at(point_xyz_mm: Sequence[float], nodules: Sequence[Nodule]) -> Nodule | None:
+def nodule_at(point_xyz_mm: Sequence[float], nodules: Sequence[ReferenceNodule]) -> ReferenceNodule | None:
     """Of the nodules whose outlines' box comes within 2 mm of the point, the one with the nearest centre.
 
     The box, not the mask, because the centre of a hollow or curved nodule lies outside it.
     """
 
-    def is_near(nodule: Nodule) -> bool:
+    def is_near(nodule: ReferenceNodule) -> bool:
         grid = nodule.mask.grid
         index_xyz = grid.to_index_xyz(point_xyz_mm)
         beyond_xyz = index_xyz - index_xyz.clip(-0.5, np.array(grid.size_xyz) - 0.5)
@@ -108,7 +111,7 @@ class _Scan:
         nodules = outlined_nodules(self.reading, scan.grid, consensus=settings.consensus)
         labelled = [nodule for nodule in nodules if nodule.readers >= settings.min_readers]
 
-        listed: list[Nodule] = []
+        listed: list[ReferenceNodule] = []
         problems, notes = [], []
         for point in self.points_xyz_mm:
             annotation = f"the annotation at {_spelled(point)}"

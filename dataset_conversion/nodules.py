@@ -12,7 +12,7 @@ from nnunetv2_alkunet.imaging import Box, Scan, Volume
 
 
 @dataclass(frozen=True, eq=False)
-class Nodule:
+class ReferenceNodule:
     """One nodule on its scan's own grid. All its masks are boolean and cover `box`.
 
     `reader_masks` is keyed by reading session. Each of `ratings` joins the readers' values in that order: `4|4|5|3`.
@@ -61,14 +61,14 @@ class LabelledScan:
     scan: Scan
     patient: str
     series_uid: str
-    nodules: Sequence[Nodule]
-    labelled: Sequence[Nodule]
-    cropped: Sequence[Nodule]
+    nodules: Sequence[ReferenceNodule]
+    labelled: Sequence[ReferenceNodule]
+    cropped: Sequence[ReferenceNodule]
     problems: Sequence[str] = ()
     notes: Sequence[str] = ()
     file: Path | None = None
 
 
-def from_feet_to_head(nodules: Iterable[Nodule]) -> list[Nodule]:
+def from_feet_to_head(nodules: Iterable[ReferenceNodule]) -> list[ReferenceNodule]:
     """In order of their boxes' middles, which neither the consensus nor the order of storage moves."""
     return sorted(nodules, key=lambda nodule: tuple(nodule.mask.grid.corners_mm().mean(axis=0).round(2)[::-1]))

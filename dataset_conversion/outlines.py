@@ -11,8 +11,8 @@ from scipy.spatial import KDTree
 from skimage.measure import grid_points_in_poly
 
 from dataset_conversion.lidc_xml import Contour, Read, Reading
-from dataset_conversion.nodules import Nodule, from_feet_to_head
-from nnunetv2_alkunet.errors import AlkunetError
+from dataset_conversion.nodules import ReferenceNodule, from_feet_to_head
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.imaging import Box, Grid, Volume
 
 LINK_MM = 1.0
@@ -22,7 +22,7 @@ _AXIAL_COSINE = 0.99
 
 def outlined_nodules(
     reading: Reading, grid: Grid, *, consensus: float = 0.5, slice_of_uid: Mapping[str, int] | None = None
-) -> list[Nodule]:
+) -> list[ReferenceNodule]:
     """Every nodule that anyone outlined, on `grid`. Its mask is what at least `consensus` of its own readers marked.
 
     A contour lies on the slice with its UID in `slice_of_uid`, else on the slice at its z.
@@ -106,7 +106,7 @@ def _placed(contour: Contour, grid: Grid, slice_of_uid: Mapping[str, int], file:
     )
 
 
-def _nodule(reads: Sequence[Read], grid: Grid, consensus: float) -> Nodule:
+def _nodule(reads: Sequence[Read], grid: Grid, consensus: float) -> ReferenceNodule:
     """A reader who drew the nodule in several parts has one vote, and the ratings of their largest rated part."""
     slice_of_z = {contour.z_mm: round(_slice_at(contour.z_mm, grid)) for read in reads for contour in read.contours}
     box = _box(reads, slice_of_z)
@@ -118,4 +118,6 @@ def _nodule(reads: Sequence[Read], grid: Grid, consensus: float) -> Nodule:
         ratings.append(max(parts, key=lambda each: (any(each[0].ratings), each[1].sum()))[0].ratings)
     votes_zyx = np.sum([mask.voxels_zyx for mask in masks.values()], axis=0)
     needed = math.ceil(round(consensus * len(masks), 6))
-    return Nodule(box, Volume(votes_zyx >= needed, part), masks, tuple(map("|".join, zip(*ratings, strict=True))))
+    return ReferenceNodule(
+        box, Volume(votes_zyx >= needed, part), masks, tuple(map("|".join, zip(*ratings, strict=True)))
+    )

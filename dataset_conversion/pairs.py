@@ -10,14 +10,12 @@ from pydicom.misc import is_dicom
 
 from dataset_conversion.dataset import Conversion, Origin, build_dataset
 from dataset_conversion.destination import Destination
-from dataset_conversion.masks import images_by_name, read_nodules, the_only
-from dataset_conversion.nodules import LabelledScan
+from dataset_conversion.nodules import LabelledScan, ReferenceNodule, from_feet_to_head
 from dataset_conversion.settings import DEFAULT_SETTINGS, ConversionSettings
-from nnunetv2_alkunet.description import read_description
-from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.imaging import DicomSeries, image_name, open_scan, require_hounsfield
-from nnunetv2_alkunet.paths import visible_files
-from nnunetv2_alkunet.patients import (
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.paths import visible_files
+from nnunetv2_alkunet.datasets.description import read_description
+from nnunetv2_alkunet.datasets.patients import (
     CASES_NAME,
     PLACEHOLDER,
     UnknownPatientsError,
@@ -25,6 +23,8 @@ from nnunetv2_alkunet.patients import (
     read_patients,
     read_pattern,
 )
+from nnunetv2_alkunet.imaging import DicomSeries, image_name, open_scan, require_hounsfield
+from nnunetv2_alkunet.imaging.masks import images_by_name, read_pieces, the_only
 
 _MASK_SUFFIX = re.compile(r"[_.-](mask|seg|segmentation|label)$", re.IGNORECASE)
 _CHANNEL_SUFFIX = "_0000"
@@ -54,6 +54,9 @@ def convert_pairs(
         labels: the mask values that are nodules; by default all above 0.
 
     The other arguments and the result are as for `convert_luna16`.
+
+    >>> convert_pairs("own/scans", "own/masks", 18).cases
+    ('chest_01', 'chest_02')
     """
     settings.require_defaults("min_readers", "consensus", because="each scan has one mask")
     destination = Destination.choose(dataset_id, name, raw, overwrite, [images, masks, patients, settings.lung_masks])
@@ -185,7 +188,7 @@ class _Pair:
             raise AlkunetError(f"{path} has no mask named {self.identifier} in {self.mask_folder}. Add or rename one.")
         mask = the_only(self.masks, f"the mask of {self.identifier}")
         scan = open_scan(path)
-        nodules = read_nodules(mask, scan.grid, self.labels)
+        nodules = from_feet_to_head(ReferenceNodule(*piece) for piece in read_pieces(mask, scan.grid, self.labels))
         empty = f"{mask} has no voxel with the value of --label" if self.labels else f"{mask} is an empty mask"
         if not nodules and not settings.whole_scans:
             raise AlkunetError(f"{empty}, so there is nothing to crop. Draw its nodules, or move the pair out.")

@@ -9,10 +9,9 @@ from functools import cache
 from typing import Any
 
 import joblib
-from rich.console import Console
-from rich.progress import track
+from tqdm import tqdm
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 
 _MOST_WORKERS_UNASKED = 8
 _WATCH_SECONDS = 0.1
@@ -27,10 +26,9 @@ def parallel_map(
     if workers < 1:
         raise AlkunetError(f"--workers is {workers}. Choose 1 or more.")
     run = joblib.Parallel(min(workers, len(items)) or 1, "loky", return_as="generator", max_nbytes=None)
-    console = Console(stderr=True)
     try:
         results = run(joblib.delayed(_for_parent)(os.getpid(), function, item) for item in items)
-        yield from track(results, title, len(items), console=console, disable=not console.is_terminal)
+        yield from tqdm(results, title, len(items), disable=None)
     except BrokenExecutor:
         raise AlkunetError(
             "A worker process was killed, most likely for lack of memory. Run the command again with fewer --workers; "

@@ -11,7 +11,7 @@ from scipy import ndimage
 from skimage.measure import find_contours
 
 from dataset_conversion.lidc_xml import CT_ROOT, RATINGS, Contour, Read
-from nnunetv2_alkunet.files import written_whole
+from nnunetv2_alkunet.core.files import written_whole
 from nnunetv2_alkunet.imaging import Box, Grid
 
 _NAMESPACE = "http://www.nih.gov"

@@ -7,8 +7,8 @@ from scipy import ndimage
 
 from dataset_conversion.lidc_xml import Read
 from dataset_conversion.phantom_xml import trace_outlines, write_lidc_xml
+from nnunetv2_alkunet.core.tables import write_table
 from nnunetv2_alkunet.imaging import Box, Grid, Volume, write_volume
-from nnunetv2_alkunet.tables import write_table
 
 _SIDE_MM, _HEIGHT_MM = 84.0, 60.0
 _LUNG_RADIUS_MM = 35.0

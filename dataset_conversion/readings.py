@@ -10,8 +10,8 @@ from pathlib import Path, PurePath
 from typing import IO
 
 from dataset_conversion.lidc_xml import Reading, parse_reading, series_uid_in
-from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.paths import visible_files
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.paths import visible_files
 
 MAX_XML_BYTES = 32 << 20  # LIDC's largest has 2.2 MB
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 
 _LIMITS = {"size": (8, 256), "spacing_mm": (0.1, 10), "min_readers": (1, 4), "consensus": (0.01, 1)}
 
@@ -20,6 +20,9 @@ class ConversionSettings:
         lung_masks: a folder with a lung mask for each scan, named as the scan; all but the lungs becomes air.
         min_readers: how many readers must have outlined a nodule for it to be labelled.
         consensus: the share of a nodule's readers who must have marked a voxel.
+
+    >>> convert_pairs("own/scans", "own/masks", 19, ConversionSettings(whole_scans=True)).cases
+    ('chest',)
     """
 
     whole_scans: bool = False

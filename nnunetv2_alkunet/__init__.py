@@ -4,20 +4,21 @@ from importlib import import_module
 from typing import Any
 
 import _alkunet_hook  # noqa: F401 (for installs whose .pth file Python does not read)
-from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.telemetry import switch_off_telemetry
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.onnx_session import switch_off_telemetry
 
+import_module(f"{__name__}.export")
+del globals()["export"]  # Python binds a subpackage's name when it first loads, and this name is the function's
 switch_off_telemetry()
 
+__version__ = "0.2.0.dev0"
 _MODULES = {
     "ALKUNet": "network",
-    "predict": "inference.prediction",
-    "evaluate": "evaluation",
-    "compare": "report",
+    "Segmenter": "nodules.segmenter",
     "benchmark": "experiment",
-    "segment": "inference.segmenting.command",
-    "export": "inference.exporting.command",
-    "demo": "cli.demo",
+    "evaluate": "evaluation",
+    **dict.fromkeys(("Nodule", "measure"), "nodules.nodule"),
+    **{name: f"workflows.{name}" for name in ("compare", "demo", "export", "predict", "segment")},
 }
 __all__ = ["AlkunetError", *_MODULES]
 

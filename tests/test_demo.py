@@ -1,19 +1,21 @@
-import subprocess
+import doctest
+from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 from dataset_conversion import phantoms
 from nnunetv2_alkunet import AlkunetError, demo
-from nnunetv2_alkunet.experiment.jobs import program
+from nnunetv2_alkunet.cli.main import app
 
 
 def test_demo_learns_the_phantoms_and_says_that_they_are_synthetic(tmp_path, monkeypatch):
     monkeypatch.setenv("ALKUNET_SEED", "0")
-    folder = tmp_path / "my démo"
-    result = subprocess.run([program("alkunet"), "demo", folder], capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    assert float(result.stdout.split("DSC ")[1].split(",")[0]) > 0.7
-    assert "The data are synthetic" in result.stdout
+    (tmp_path / "my démos").mkdir()
+    monkeypatch.chdir(tmp_path / "my démos")
+    example = doctest.DocTestParser().get_doctest(demo.__doc__, {"demo": demo}, "demo", None, 0)
+    assert doctest.DocTestRunner().run(example) == (0, 1)
+    folder = Path("demo")
     report = (folder / "report/report.html").read_text()
     assert "The data are synthetic" in report
     assert "data:image/png" in report
@@ -22,7 +24,7 @@ def test_demo_learns_the_phantoms_and_says_that_they_are_synthetic(tmp_path, mon
 def test_demo_leaves_other_files_alone(tmp_path):
     (tmp_path / "report").mkdir()
     with pytest.raises(AlkunetError, match="not the demo's"):
-        demo(tmp_path)
+        CliRunner().invoke(app, ["demo", str(tmp_path)], catch_exceptions=False)
     assert (tmp_path / "report").is_dir()
 
 

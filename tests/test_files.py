@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from nnunetv2_alkunet.errors import AlkunetError, error_line
-from nnunetv2_alkunet.files import remove_leftovers, write_json, written_whole
+from nnunetv2_alkunet.core.errors import AlkunetError, error_line
+from nnunetv2_alkunet.core.files import remove_leftovers, write_json, written_whole
+from nnunetv2_alkunet.core.paths import require_writable
 from nnunetv2_alkunet.imaging import written_image
-from nnunetv2_alkunet.paths import require_writable
 
 
 @contextmanager

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.folds import patient_grouped_folds
-from nnunetv2_alkunet.patients import read_patients
-from nnunetv2_alkunet.tables import read_table
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.tables import read_table
+from nnunetv2_alkunet.datasets.folds import patient_grouped_folds
+from nnunetv2_alkunet.datasets.patients import read_patients
 
 
 @given(st.lists(st.lists(st.floats(1, 1e4), min_size=1, max_size=9), min_size=5, max_size=30), st.booleans())

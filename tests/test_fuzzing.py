@@ -16,13 +16,12 @@ from dataset_conversion.lidc_xml import Read, parse_reading
 from dataset_conversion.outlines import outlined_nodules
 from dataset_conversion.phantom_xml import write_lidc_xml
 from nnunetv2_alkunet import AlkunetError, evaluate
-from nnunetv2_alkunet.evaluation.masks import read_mask
+from nnunetv2_alkunet.datasets.folds import leaked_cases, read_splits
+from nnunetv2_alkunet.datasets.patients import read_patients
 from nnunetv2_alkunet.evaluation.score_table import read_scores
 from nnunetv2_alkunet.evaluation.subgroups import read_characteristics
-from nnunetv2_alkunet.folds import leaked_cases, read_splits
-from nnunetv2_alkunet.imaging import Grid, Volume, crop, read_volume, write_volume
-from nnunetv2_alkunet.inference.segmenting.points import read_points
-from nnunetv2_alkunet.patients import read_patients
+from nnunetv2_alkunet.formats.points import read_points
+from nnunetv2_alkunet.imaging import Grid, Volume, crop, read_as_stored, read_volume, write_volume
 from tests.conversion.helpers import square
 from tests.imaging.dicom_files import write_series
 
@@ -147,7 +146,7 @@ def test_lidc_xml(tmp_path):
     fuzz(tmp_path / "b.xml", (tmp_path / "a.xml").read_bytes(), damage, read)
 
 
-@pytest.mark.parametrize("read", [cropped, read_mask])
+@pytest.mark.parametrize("read", [cropped, read_as_stored])
 def test_nifti_header(tmp_path, read):
     write_volume(CT, tmp_path / "a.nii")
     fuzz(tmp_path / "b.nii", (tmp_path / "a.nii").read_bytes(), damaged_header, read)

@@ -1,7 +1,7 @@
 import pytest
 
-from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.patients import patients_by_name, read_patients
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.datasets.patients import patients_by_name, read_patients
 
 SURNAMES = ("Adams", "Baker", "Clark", "Davis", "Evans")
 TWO_SCANS_EACH = {

@@ -7,8 +7,8 @@ import pytest
 
 from dataset_conversion import ConversionSettings, convert_pairs
 from nnunetv2_alkunet import AlkunetError, compare, evaluate, segment
+from nnunetv2_alkunet.core.tables import read_table
 from nnunetv2_alkunet.imaging import Volume, write_volume
-from nnunetv2_alkunet.tables import read_table
 from tests.conversion.helpers import contents
 from tests.evaluation.masks import ball, write_masks
 from tests.segmenting.scenes import FIRST, GRID, SECOND, threshold_model, two_balls

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.tables import read_numbers, read_table, write_table
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.tables import read_numbers, read_table, write_table
 
 COLUMNS = ["seriesuid", "coordX"]
 

@@ -6,9 +6,10 @@ import pytest
 import torch
 
 from nnunetv2_alkunet import AlkunetError
+from nnunetv2_alkunet.core.tables import write_table
+from nnunetv2_alkunet.datasets import training_log as record
 from nnunetv2_alkunet.evaluation import metrics, score_table
-from nnunetv2_alkunet.tables import write_table
-from nnunetv2_alkunet.training import checkpoints, record
+from nnunetv2_alkunet.training import checkpoints
 
 
 def read_record(folder, version):
@@ -18,7 +19,7 @@ def read_record(folder, version):
 
 
 def read_checkpoint(folder, version):
-    torch.save({"alkunet": {"format_version": version, "seed": 1}}, folder / "checkpoint.pth")
+    torch.save({"alkunet": {"format_version": version, "seed": 1}, "trainer_name": "any"}, folder / "checkpoint.pth")
     return checkpoints.read_checkpoint(folder / "checkpoint.pth")["alkunet"]["seed"]
 
 

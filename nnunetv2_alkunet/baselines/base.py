@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.network.padding import at_multiple_of
 
 

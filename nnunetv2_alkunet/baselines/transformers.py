@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from nnunetv2_alkunet.baselines import check_monai
 from nnunetv2_alkunet.baselines.base import Baseline, Head
-from nnunetv2_alkunet.telemetry import switch_off_telemetry
+from nnunetv2_alkunet.core.onnx_session import switch_off_telemetry
 
 
 class UNETR(Baseline):

@@ -9,7 +9,7 @@ import typer
 
 from nnunetv2_alkunet.cli.compare import Against
 from nnunetv2_alkunet.cli.evaluate import ByIndex, whole_numbers
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 
 _MODELS_HELP = (
     "With commas between: stock, alkunet, fast, width8, width16; baselines or one of them (unet3d, unetr, swinunetr, "
@@ -24,55 +24,53 @@ class Device(str, Enum):
     mps = "mps"
 
 
-def register(app: typer.Typer) -> None:
-    @app.command()
-    def benchmark(
-        dataset: Annotated[str, typer.Argument(help="An nnU-Net dataset's name or number.")],
-        models: Annotated[str, typer.Option(help=_MODELS_HELP)] = "stock,alkunet",
-        folds: Annotated[str | None, typer.Option(help="As in 0,1. Default: all.")] = None,
-        epochs: Annotated[int | None, typer.Option(help="For the models that give none of their own.")] = None,
-        gpus: Annotated[str | None, typer.Option(help="Indices of local GPUs, as in 0,1. Default: all.")] = None,
-        slurm: Annotated[bool, typer.Option("--slurm", help="Submit the jobs to Slurm, and wait for them.")] = False,
-        sbatch: Annotated[
-            list[str] | None,
-            typer.Option(metavar="OPTION=VALUE", help="As in partition=gpu or time=600 (minutes). Repeatable."),
-        ] = None,
-        device: Device = Device.cuda,
-        output: Annotated[
-            Path | None, typer.Option("-o", "--output", help="Default: benchmark/ in the dataset's results folder.")
-        ] = None,
-        ensemble: Annotated[bool, typer.Option(help="Also form the ensemble of stock and ALKU-Net.")] = True,
-        against: Against = None,
-        by_index: ByIndex = False,
-        dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the jobs and stop.")] = False,
-    ) -> None:
-        """Plan, train every model on the same folds, form ensembles and compare. Run it again to go on."""
-        from nnunetv2_alkunet import experiment
-        from nnunetv2_alkunet.report.terminal import print_comparison
+def run(
+    dataset: Annotated[str, typer.Argument(help="An nnU-Net dataset's name or number.")],
+    models: Annotated[str, typer.Option(help=_MODELS_HELP)] = "stock,alkunet",
+    folds: Annotated[str | None, typer.Option(help="As in 0,1. Default: all.")] = None,
+    epochs: Annotated[int | None, typer.Option(help="For the models that give none of their own.")] = None,
+    gpus: Annotated[str | None, typer.Option(help="Indices of local GPUs, as in 0,1. Default: all.")] = None,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Submit the jobs to Slurm, and wait for them.")] = False,
+    sbatch: Annotated[
+        list[str] | None,
+        typer.Option(metavar="OPTION=VALUE", help="As in partition=gpu or time=600 (minutes). Repeatable."),
+    ] = None,
+    device: Device = Device.cuda,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", help="Default: benchmark/ in the dataset's results folder.")
+    ] = None,
+    ensemble: Annotated[bool, typer.Option(help="Also form the ensemble of stock and ALKU-Net.")] = True,
+    against: Against = None,
+    by_index: ByIndex = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the jobs and stop.")] = False,
+) -> None:
+    """Plan, train every model on the same folds, form ensembles and compare. Run it again to go on."""
+    from nnunetv2_alkunet import experiment
+    from nnunetv2_alkunet.report.terminal import print_comparison
 
-        if slurm and gpus:
-            raise AlkunetError("--gpus names local GPUs, and Slurm picks its own. Drop one of the two options.")
-        if sbatch and not slurm:
-            raise AlkunetError("--sbatch needs --slurm. Pass both, or neither.")
-        options = dict(option.lstrip("-").partition("=")[::2] for option in sbatch or ())
-        local = experiment.Local(whole_numbers(gpus, "--gpus"), device.value)
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the jobs end too, as with Ctrl-C
-        outcome = experiment.benchmark(
-            dataset,
-            [name for name in models.split(",") if name.strip()],
-            folds=whole_numbers(folds, "--folds"),
-            epochs=epochs,
-            runner=experiment.Slurm(options, device.value) if slurm else local,
-            output_dir=output,
-            default_ensemble=ensemble,
-            against=against,
-            by_index=by_index,
-            dry_run=dry_run,
-            say=typer.echo,
-        )
-        if outcome.comparison:
-            print_comparison(outcome.comparison)
-            typer.echo(f"Wrote {outcome.output_dir / 'report.html'}")
-        if outcome.failures:
-            causes = "".join(f"\n  {title}: {cause}" for title, cause in outcome.failures.items())
-            raise AlkunetError(f"these jobs failed. Mend the cause and run the same command to go on.{causes}")
+    if slurm and gpus:
+        raise AlkunetError("--gpus names local GPUs, and Slurm picks its own. Drop one of the two options.")
+    if sbatch and not slurm:
+        raise AlkunetError("--sbatch needs --slurm. Pass both, or neither.")
+    options = dict(option.lstrip("-").partition("=")[::2] for option in sbatch or ())
+    local = experiment.Local(whole_numbers(gpus, "--gpus"), device.value)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the jobs end too, as with Ctrl-C
+    outcome = experiment.benchmark(
+        dataset,
+        [name for name in models.split(",") if name.strip()],
+        folds=whole_numbers(folds, "--folds"),
+        epochs=epochs,
+        runner=experiment.Slurm(options, device.value) if slurm else local,
+        output_dir=output,
+        default_ensemble=ensemble,
+        against=against,
+        by_index=by_index,
+        dry_run=dry_run,
+        say=typer.echo,
+    )
+    if outcome.comparison:
+        print_comparison(outcome.comparison)
+        typer.echo(f"Wrote {outcome.output_dir / 'report.html'}")
+    if outcome.failures:
+        causes = "".join(f"\n  {title}: {cause}" for title, cause in outcome.failures.items())
+        raise AlkunetError(f"these jobs failed. Mend the cause and run the same command to go on.{causes}")

@@ -15,7 +15,7 @@ from nnunetv2_alkunet.cli.evaluate import (
     Tolerance,
     whole_numbers,
 )
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 
 Against = Annotated[
     str | None, typer.Option(help="Compare each model with this one. Default: all pairs, or the first of over five.")
@@ -34,47 +34,45 @@ def named_folders(arguments: list[str]) -> dict[str, Path]:
     return folders
 
 
-def register(app: typer.Typer) -> None:
-    @app.command()
-    def compare(
-        reference_dir: ReferenceDir,
-        models: Annotated[
-            list[str],
-            typer.Argument(metavar="NAME=DIR...", help="A folder of predictions, or an nnU-Net model folder."),
-        ],
-        output: Annotated[Path, typer.Option("-o", "--output", help="The folder for the report.")],
-        against: Against = None,
-        folds: Folds = None,
-        dataset_json: DatasetJson = None,
-        splits: Splits = None,
-        cases: Annotated[
-            Path | None, typer.Option(help="A table of case, patient and ratings. Default: the dataset's cases.csv.")
-        ] = None,
-        patients: Annotated[
-            str | None,
-            typer.Option(metavar="PATTERN", help="Where a name holds its patient, as in {patient}_*."),
-        ] = None,
-        tolerance_mm: Tolerance = 1.0,
-        by_index: ByIndex = False,
-        overwrite: Overwrite = False,
-    ) -> None:
-        """Compare models on the same cases: the paper's tables, paired differences and pictures, in one HTML file."""
-        from nnunetv2_alkunet import report
-        from nnunetv2_alkunet.report.terminal import print_comparison
+def run(
+    reference_dir: ReferenceDir,
+    models: Annotated[
+        list[str],
+        typer.Argument(metavar="NAME=DIR...", help="A folder of predictions, or an nnU-Net model folder."),
+    ],
+    output: Annotated[Path, typer.Option("-o", "--output", help="The folder for the report.")],
+    against: Against = None,
+    folds: Folds = None,
+    dataset_json: DatasetJson = None,
+    splits: Splits = None,
+    cases: Annotated[
+        Path | None, typer.Option(help="A table of case, patient and ratings. Default: the dataset's cases.csv.")
+    ] = None,
+    patients: Annotated[
+        str | None,
+        typer.Option(metavar="PATTERN", help="Where a name holds its patient, as in {patient}_*."),
+    ] = None,
+    tolerance_mm: Tolerance = 1.0,
+    by_index: ByIndex = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Compare models on the same cases: the paper's tables, paired differences and pictures, in one HTML file."""
+    from nnunetv2_alkunet import compare
+    from nnunetv2_alkunet.report.terminal import print_comparison
 
-        findings = report.compare(
-            reference_dir,
-            named_folders(models),
-            output,
-            against=against,
-            folds=whole_numbers(folds, "--folds"),
-            dataset_json=dataset_json,
-            splits_file=splits,
-            cases_csv=cases,
-            patients=patients,
-            tolerance_mm=tolerance_mm,
-            by_index=by_index,
-            overwrite=overwrite,
-        )
-        print_comparison(findings)
-        typer.echo(f"Wrote {output / 'report.html'}")
+    findings = compare(
+        reference_dir,
+        named_folders(models),
+        output,
+        against=against,
+        folds=whole_numbers(folds, "--folds"),
+        dataset_json=dataset_json,
+        splits_file=splits,
+        cases_csv=cases,
+        patients=patients,
+        tolerance_mm=tolerance_mm,
+        by_index=by_index,
+        overwrite=overwrite,
+    )
+    print_comparison(findings)
+    typer.echo(f"Wrote {output / 'report.html'}")

@@ -1,7 +1,7 @@
 """`alkunet convert`: LUNA-16, LIDC-IDRI or your own masks as an nnU-Net dataset."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -21,16 +21,11 @@ LungMasks = Annotated[Path | None, Option(help="A folder of lung masks named as 
 Raw = Annotated[Path | None, Option(help="The folder to write into.", show_default="$nnUNet_raw")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the dataset of this ID and name.")]
 Workers = Annotated[int | None, Option(help="How many processes.", show_default="up to 8")]
+app = typer.Typer(no_args_is_help=True, help="Make an nnU-Net dataset of lung nodules.")
 _XML_HELP = "LIDC-IDRI's XML: a folder, a zip or a tar archive."
 
 
-def register(app: typer.Typer) -> None:
-    convert = typer.Typer(no_args_is_help=True, help="Make an nnU-Net dataset of lung nodules.")
-    for command in (luna16, lidc, pairs):
-        convert.command()(command)
-    app.add_typer(convert, name="convert")
-
-
+@app.command()
 def luna16(
     luna_dir: Annotated[Path, Argument(help="Holds annotations.csv and any of the subset folders.")],
     xml: Annotated[Path, Option(help=_XML_HELP)],
@@ -56,6 +51,7 @@ def luna16(
     )
 
 
+@app.command()
 def lidc(
     lidc_dir: Annotated[Path, Argument(help="A download from TCIA or the Imaging Data Commons.")],
     dataset_id: DatasetId,
@@ -81,6 +77,7 @@ def lidc(
     )
 
 
+@app.command()
 def pairs(
     images: Annotated[Path, Argument(help="A folder of scans: NIfTI, MetaImage or NRRD files, or DICOM folders.")],
     masks: Annotated[Path, Argument(help="A folder of masks, named as the scans.")],
@@ -106,20 +103,8 @@ def pairs(
     from dataset_conversion import ConversionSettings, convert_pairs
 
     settings = ConversionSettings(whole_scans, size, spacing, keep_neighbours, lung_masks)
-    _report(
-        convert_pairs(
-            images,
-            masks,
-            dataset_id,
-            settings,
-            patients=patients,
-            labels=label or (),
-            name=name,
-            raw=raw,
-            overwrite=overwrite,
-            workers=workers,
-        )
-    )
+    options: dict[str, Any] = {"name": name, "raw": raw, "overwrite": overwrite, "workers": workers}
+    _report(convert_pairs(images, masks, dataset_id, settings, patients=patients, labels=label or (), **options))
 
 
 def _report(conversion: "Conversion") -> None:

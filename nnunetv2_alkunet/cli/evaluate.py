@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 
 ReferenceDir = Annotated[Path, typer.Argument(help="Reference masks, such as a dataset's labelsTr.")]
 DatasetJson = Annotated[
@@ -28,53 +28,48 @@ def whole_numbers(text: str | None, option: str) -> list[int] | None:
     return list(map(int, parts))
 
 
-def register(app: typer.Typer) -> None:
-    @app.command()
-    def evaluate(
-        reference_dir: ReferenceDir,
-        prediction_dir: Annotated[Path, typer.Argument(help="Predicted masks, named like their references.")],
-        output: Annotated[
-            Path | None,
-            typer.Option("-o", "--output", help="Default: PREDICTION_DIR/summary.json. X.json comes with X_cases.csv."),
-        ] = None,
-        dataset_json: DatasetJson = None,
-        labels: Annotated[str | None, typer.Option(help="The labels, as in 1,2, in place of a dataset.json.")] = None,
-        ignore_label: Annotated[int | None, typer.Option(help="The ignore label, with --labels.")] = None,
-        folds: Folds = None,
-        splits: Splits = None,
-        overlap_only: Annotated[
-            bool, typer.Option("--overlap-only", help="Leave out surfaces, volumes and nodule counts.")
-        ] = False,
-        tolerance_mm: Tolerance = 1.0,
-        by_index: ByIndex = False,
-        overwrite: Overwrite = False,
-    ) -> None:
-        """Score predictions: nnU-Net's summary.json with PPV, SEN, surface distances, volumes and nodule counts."""
-        from nnunetv2_alkunet import evaluation
-        from nnunetv2_alkunet.evaluation.labels import describe_labels
-        from nnunetv2_alkunet.evaluation.reference import Reference
-        from nnunetv2_alkunet.evaluation.score_table import score_table_beside
-        from nnunetv2_alkunet.evaluation.splits import expected_cases
-        from nnunetv2_alkunet.evaluation.terminal import print_summary
+def run(
+    reference_dir: ReferenceDir,
+    prediction_dir: Annotated[Path, typer.Argument(help="Predicted masks, named like their references.")],
+    output: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", help="Default: PREDICTION_DIR/summary.json. X.json comes with X_cases.csv."),
+    ] = None,
+    dataset_json: DatasetJson = None,
+    labels: Annotated[str | None, typer.Option(help="The labels, as in 1,2, in place of a dataset.json.")] = None,
+    ignore_label: Annotated[int | None, typer.Option(help="The ignore label, with --labels.")] = None,
+    folds: Folds = None,
+    splits: Splits = None,
+    overlap_only: Annotated[
+        bool, typer.Option("--overlap-only", help="Leave out surfaces, volumes and nodule counts.")
+    ] = False,
+    tolerance_mm: Tolerance = 1.0,
+    by_index: ByIndex = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Score predictions: nnU-Net's summary.json with PPV, SEN, surface distances, volumes and nodule counts."""
+    from nnunetv2_alkunet import evaluation
+    from nnunetv2_alkunet.evaluation.labels import describe_labels
+    from nnunetv2_alkunet.evaluation.score_table import score_table_beside
+    from nnunetv2_alkunet.report.terminal import print_summary
 
-        values = whole_numbers(labels, "--labels")
-        if values and dataset_json:
-            raise AlkunetError("--labels and --dataset-json both give the labels. Pass one of them.")
-        if ignore_label is not None and not values:
-            raise AlkunetError("--ignore-label needs --labels. Pass both, or declare them in dataset.json.")
-        described = describe_labels(values, ignore_label) if values else dataset_json
-        reference = Reference.open(reference_dir, described, prediction_dir)
-        output = output or prediction_dir / "summary.json"
-        summary = evaluation.evaluate(
-            reference_dir,
-            prediction_dir,
-            output,
-            dataset_json=reference.dataset_json,
-            cases=expected_cases(reference, prediction_dir, whole_numbers(folds, "--folds"), splits),
-            overlap_only=overlap_only,
-            tolerance_mm=tolerance_mm,
-            by_index=by_index,
-            overwrite=overwrite,
-        )
-        print_summary(summary)
-        typer.echo(f"Wrote {output} and {score_table_beside(output)}")
+    values = whole_numbers(labels, "--labels")
+    if values and dataset_json:
+        raise AlkunetError("--labels and --dataset-json both give the labels. Pass one of them.")
+    if ignore_label is not None and not values:
+        raise AlkunetError("--ignore-label needs --labels. Pass both, or declare them in dataset.json.")
+    output = output or (prediction_dir.parent if prediction_dir.is_file() else prediction_dir) / "summary.json"
+    summary = evaluation.evaluate(
+        reference_dir,
+        prediction_dir,
+        output,
+        dataset_json=describe_labels(values, ignore_label) if values else dataset_json,
+        folds=whole_numbers(folds, "--folds"),
+        splits_file=splits,
+        overlap_only=overlap_only,
+        tolerance_mm=tolerance_mm,
+        by_index=by_index,
+        overwrite=overwrite,
+    )
+    print_summary(summary)
+    typer.echo(f"Wrote {output} and {score_table_beside(output)}")

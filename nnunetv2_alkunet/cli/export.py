@@ -6,10 +6,6 @@ from typing import Annotated
 import typer
 
 
-def register(app: typer.Typer) -> None:
-    app.command("export")(run)
-
-
 def run(
     model_dir: Annotated[Path, typer.Argument(help="The folder that holds plans.json and the fold_* folders.")],
     output: Annotated[Path, typer.Option("-o", "--output", help="The .onnx file to write.")],
@@ -23,10 +19,13 @@ def run(
     ] = False,
     half: Annotated[bool, typer.Option("--half", help="Store the weights as float16.")] = False,
     credit: Annotated[str | None, typer.Option(help="For the training data. Default: that in dataset.json.")] = None,
+    wide_doubt: Annotated[
+        float | None, typer.Option(help="Also look for masses from afar, and divide their odds by this.")
+    ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write a trained model as one ONNX file, for `alkunet segment --model` and for other programs."""
-    from nnunetv2_alkunet.inference.exporting.command import export
+    from nnunetv2_alkunet.workflows.export import export
 
     card = export(
         model_dir,
@@ -37,6 +36,7 @@ def run(
         cross_validate=cross_validate,
         half=half,
         credit=credit,
+        wide_doubt=wide_doubt,
         overwrite=overwrite,
     )
     typer.echo(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB) from fold {', '.join(card.folds)}.")

@@ -1,23 +1,38 @@
 """The entry point: gathers the subcommands and prints a user's mistake as one line."""
 
 import sys
+from typing import Annotated
 
 import typer
 
 from _alkunet_hook import share_cores
+from nnunetv2_alkunet import __version__
 from nnunetv2_alkunet.cli import benchmark, compare, convert, demo, evaluate, export, predict, segment
-from nnunetv2_alkunet.errors import AlkunetError, error_line
+from nnunetv2_alkunet.core.errors import AlkunetError, error_line
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"nnunetv2_alkunet {__version__}")
+        raise typer.Exit
+
+
 @app.callback()
-def _describe() -> None:
+def _describe(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show it and stop.")
+    ] = False,
+) -> None:
     """ALKU-Net for nnU-Net v2. Planning and training go through nnU-Net's own commands."""
 
 
-for _command in (segment, demo, convert, predict, evaluate, compare, benchmark, export):
-    _command.register(app)
+app.command("segment", cls=segment.WithPoints)(segment.run)
+app.command("predict", context_settings={"allow_extra_args": True})(predict.run)
+for _module in (evaluate, compare, benchmark, export, demo):
+    app.command(_module.__name__.rpartition(".")[2])(_module.run)
+app.add_typer(convert.app, name="convert")
 
 
 def main() -> None:

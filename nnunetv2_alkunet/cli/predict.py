@@ -6,11 +6,7 @@ from typing import Annotated
 
 import typer
 
-from nnunetv2_alkunet.errors import AlkunetError
-
-
-def register(app: typer.Typer) -> None:
-    app.command("predict", context_settings={"allow_extra_args": True})(run)
+from nnunetv2_alkunet.core.errors import AlkunetError
 
 
 def run(

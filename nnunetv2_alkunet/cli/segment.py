@@ -7,12 +7,12 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
-class _WithPoints(TyperCommand):
+class WithPoints(TyperCommand):
     """Typer has no option that repeats and takes three values, so each number becomes a `--point` of its own."""
 
     def parse_args(self, context: Any, arguments: list[str]) -> list[str]:  # type: ignore[override]
@@ -32,10 +32,6 @@ class _WithPoints(TyperCommand):
         return super().parse_args(context, rewritten)
 
 
-def register(app: typer.Typer) -> None:
-    app.command("segment", cls=_WithPoints)(run)
-
-
 def run(
     scan: Annotated[Path, typer.Argument(help="A CT file, a DICOM folder, or a folder of CT files.")],
     output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the masks, the table and the report.")],
@@ -47,17 +43,19 @@ def run(
         str | None, typer.Option(metavar="lps|ras|voxel", help="Of the points. Default: LPS millimetres.")
     ] = None,
     series: Annotated[str | None, typer.Option(help="Which scan of a folder: a series UID or a file's name.")] = None,
-    model: Annotated[Path | None, typer.Option(help="A file from alkunet export. Default: the built-in one.")] = None,
+    model: Annotated[
+        Path | None, typer.Option(help="A file from alkunet export, or a model's folder. Default: built in.")
+    ] = None,
     least_confidence: Annotated[
         float | None, typer.Option(help="Below this a click is on no nodule. 0 keeps every outline.")
     ] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier outputs.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a scan's earlier outputs.")] = False,
 ) -> None:
     """Outline and measure the nodule at each click. Needs no GPU and no training."""
     if bool(point) == bool(points):
         raise AlkunetError("give either --point X Y Z or --points FILE")
 
-    from nnunetv2_alkunet.inference.segmenting.command import LEAST_CONFIDENCE, segment
+    from nnunetv2_alkunet.workflows.segment import LEAST_CONFIDENCE, segment
 
     numbers = point or []
     result = segment(

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
 from typing import TypeVar
 
-from nnunetv2_alkunet.errors import AlkunetError, name_some
-from nnunetv2_alkunet.threads import cores
+from nnunetv2_alkunet.core.errors import AlkunetError, name_some
+from nnunetv2_alkunet.core.threads import cores
 
 Result = TypeVar("Result")
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-Box = tuple[slice, ...]
+from nnunetv2_alkunet.imaging import Box
 
 SMALL_BOX_VOXELS = 16**3
 """Cutting a box of this size further costs more than it saves."""

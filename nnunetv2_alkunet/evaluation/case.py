@@ -1,15 +1,16 @@
 """All the scores of one case."""
 
 from dataclasses import dataclass
-from math import isfinite, prod
+from math import isfinite
 
 import numpy as np
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.evaluation.boxes import Box, occupied_boxes
 from nnunetv2_alkunet.evaluation.labels import Labels, Region, select
-from nnunetv2_alkunet.evaluation.masks import Mask, check_same_grid
 from nnunetv2_alkunet.evaluation.overlap import overlap_scores, volume_scores
+from nnunetv2_alkunet.imaging import Volume
+from nnunetv2_alkunet.imaging.masks import require_same_grid
 
 Scores = dict[str, float]
 
@@ -39,9 +40,9 @@ class _Piece:
     ignored: np.ndarray | None
 
 
-def score_case(reference: Mask, prediction: Mask, scoring: Scoring) -> dict[Region, Scores]:
+def score_case(reference: Volume, prediction: Volume, scoring: Scoring) -> dict[Region, Scores]:
     """The scores of each label or region. Voxels that the reference marks as ignored count for nothing."""
-    check_same_grid(reference, prediction, by_index=scoring.by_index)
+    require_same_grid(reference, prediction, by_index=scoring.by_index)
     labels = scoring.labels
     pieces: dict[Region, list[_Piece]] = {region: [] for region in labels.names}
     scored_voxels = reference.voxels_zyx.size
@@ -56,14 +57,14 @@ def score_case(reference: Mask, prediction: Mask, scoring: Scoring) -> dict[Regi
             found.append(_Piece(box, select(true, region), mask, mask if ignored is None else mask & ~ignored, ignored))
     scores = {region: _overlap(found, scored_voxels) for region, found in pieces.items()}
     if not scoring.overlap_only:
-        voxel_mm3 = prod(reference.spacing_zyx_mm)
+        voxel_mm3 = reference.grid.voxel_mm3
         for region, score in scores.items():
             score |= volume_scores(score["n_ref"] * voxel_mm3, score["n_pred"] * voxel_mm3)
             score |= _shape_scores(pieces[region], reference, scoring.tolerance_mm)
     return scores
 
 
-def check_values(volume: Mask, voxels: np.ndarray, labels: Labels) -> None:
+def check_values(volume: Volume, voxels: np.ndarray, labels: Labels) -> None:
     """Raise if `voxels`, a part of `volume`, hold anything but labels."""
     if voxels.dtype.kind == "u" and voxels.max(initial=0) < len(labels.values) == labels.values[-1] + 1:
         return
@@ -71,7 +72,7 @@ def check_values(volume: Mask, voxels: np.ndarray, labels: Labels) -> None:
     if len(unknown):
         shown = ", ".join(f"{value:g}" for value in unknown[:5]) + (" and more" if len(unknown) > 5 else "")
         raise AlkunetError(
-            f"{volume.file} holds {shown}, and the labels are {', '.join(map(str, labels.values))}. "
+            f"{volume.file or 'A mask'} holds {shown}, and the labels are {', '.join(map(str, labels.values))}. "
             "Write masks with these values, or declare the others in dataset.json."
         )
 
@@ -83,7 +84,7 @@ def _overlap(pieces: list[_Piece], scored_voxels: int) -> Scores:
     return overlap_scores(tp, fp, fn, scored_voxels - tp - fp - fn)
 
 
-def _shape_scores(pieces: list[_Piece], grid: Mask, tolerance_mm: float) -> Scores:
+def _shape_scores(pieces: list[_Piece], reference: Volume, tolerance_mm: float) -> Scores:
     # Importing SciPy takes as long as the overlap of several hundred cases.
     from nnunetv2_alkunet.evaluation.nodules import COUNTS, count_nodules
     from nnunetv2_alkunet.evaluation.surface import surface_indices, surface_scores
@@ -93,7 +94,9 @@ def _shape_scores(pieces: list[_Piece], grid: Mask, tolerance_mm: float) -> Scor
     for piece in pieces:
         counts += count_nodules(piece.reference, piece.prediction, piece.ignored)
         corner = [cut.start for cut in piece.box]
-        true.append(surface_indices(piece.reference, grid.voxels_zyx.shape) + corner)
-        predicted.append(surface_indices(piece.scored, grid.voxels_zyx.shape) + corner)
-    true_mm, predicted_mm = (np.concatenate(indices) * grid.spacing_zyx_mm for indices in (true, predicted))
+        true.append(surface_indices(piece.reference, reference.voxels_zyx.shape) + corner)
+        predicted.append(surface_indices(piece.scored, reference.voxels_zyx.shape) + corner)
+    true_mm, predicted_mm = (
+        np.concatenate(indices) * reference.grid.spacing_xyz_mm[::-1] for indices in (true, predicted)
+    )
     return surface_scores(true_mm, predicted_mm, tolerance_mm) | dict(zip(COUNTS, counts.tolist(), strict=True))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 
 Region = int | tuple[int, ...]
 """One label, or several that are scored as one."""
@@ -47,10 +47,6 @@ class Labels:
         if ignore in values:
             raise AlkunetError(f"{ignore} is both a label and the ignore label. Give the ignore label its own value.")
         return cls(names, tuple(sorted(values)), ignore)
-
-    @classmethod
-    def from_values(cls, values: Iterable[int], ignore: int | None = None) -> "Labels":
-        return cls.from_dataset_json(describe_labels(values, ignore))
 
 
 def _whole(value: Any) -> int:

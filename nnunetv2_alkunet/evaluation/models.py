@@ -5,14 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from nnunetv2_alkunet.errors import AlkunetError, name_some
-from nnunetv2_alkunet.evaluation.reference import Reference
-from nnunetv2_alkunet.evaluation.splits import fold_of_folder
-from nnunetv2_alkunet.folds import read_splits, validation_cases
+from nnunetv2_alkunet.core.errors import AlkunetError, name_some
+from nnunetv2_alkunet.datasets.folds import read_splits, validation_cases
+from nnunetv2_alkunet.evaluation.reference import Reference, fold_of_folder
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelPredictions:
     """`fold_folders` are nnU-Net's `fold_<k>` folders. A flat folder of predictions has none."""
 
     name: str
@@ -23,7 +22,7 @@ class Model:
 
 def open_models(
     reference: Reference, folders: Mapping[str, Path], folds: Sequence[int] | None, splits_file: Path | None
-) -> tuple[list[Model], dict[str, int]]:
+) -> tuple[list[ModelPredictions], dict[str, int]]:
     """The models, and each case's fold where the cases are those of a cross-validation.
 
     The cases are those of `folds`; else those of the folds that the model folders hold; else all the references.
@@ -50,7 +49,7 @@ def open_models(
             predictions = _exactly(reference, folder, list(fold_of_case or reference.files), "the other models' folds")
         elif name not in trained:
             predictions = reference.predictions_in(folder, fold_of_case)
-        models.append(Model(name, folder, predictions, trained.get(name, {})))
+        models.append(ModelPredictions(name, folder, predictions, trained.get(name, {})))
     return models, fold_of_case
 
 

@@ -3,8 +3,9 @@
 import numpy as np
 from scipy import ndimage
 
+from nnunetv2_alkunet.imaging.masks import TOUCHING
+
 COUNTS = ("nodules_found", "nodules_missed", "nodules_false", "nodules_false_touching_ignored")
-_ANY_CONTACT = np.ones((3, 3, 3), bool)
 
 
 def count_nodules(reference: np.ndarray, prediction: np.ndarray, ignored: np.ndarray | None) -> np.ndarray:
@@ -13,8 +14,8 @@ def count_nodules(reference: np.ndarray, prediction: np.ndarray, ignored: np.nda
     A nodule is found when a predicted component overlaps it. A component that overlaps none is false, unless it lies on
     ignored voxels alone. The last count is of those false ones that lie partly on ignored voxels.
     """
-    nodules, nodule_count = ndimage.label(reference, _ANY_CONTACT)
-    components, _ = ndimage.label(prediction, _ANY_CONTACT)
+    nodules, nodule_count = ndimage.label(reference, TOUCHING)
+    components, _ = ndimage.label(prediction, TOUCHING)
     shared = reference & prediction
     found = len(np.unique(nodules[shared]))
     scored = prediction if ignored is None else prediction & ~ignored

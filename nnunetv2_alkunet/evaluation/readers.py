@@ -16,9 +16,10 @@ import numpy as np
 from nnunetv2_alkunet.evaluation.boxes import occupied_boxes
 from nnunetv2_alkunet.evaluation.case import Scoring, check_values
 from nnunetv2_alkunet.evaluation.labels import select
-from nnunetv2_alkunet.evaluation.masks import Mask, check_same_grid
 from nnunetv2_alkunet.evaluation.overlap import dice_sen_ppv
 from nnunetv2_alkunet.evaluation.reference import Reference
+from nnunetv2_alkunet.imaging import Volume
+from nnunetv2_alkunet.imaging.masks import require_same_grid
 
 RADIOLOGIST = "Radiologist"
 OTHERS, ONE_OTHER = "the others' consensus", "one other radiologist"
@@ -35,7 +36,7 @@ def find_readers(reference: Reference) -> dict[str, list[Path]]:
 
 
 def score_against_readers(
-    reference: Mask, readers: Sequence[Mask], predictions: Mapping[str, Mask], scoring: Scoring
+    reference: Volume, readers: Sequence[Volume], predictions: Mapping[str, Volume], scoring: Scoring
 ) -> list[dict[str, Any]]:
     """One case's rows of `label`, `model`, `against` and the overlap scores, each a mean over the readers left out.
 
@@ -43,7 +44,7 @@ def score_against_readers(
     """
     volumes = [reference, *readers, *predictions.values()]
     for reader in readers:
-        check_same_grid(reference, reader, by_index=scoring.by_index)
+        require_same_grid(reference, reader, by_index=scoring.by_index)
     boxes = occupied_boxes(*(volume.voxels_zyx for volume in volumes))
     voxels = np.concatenate(
         [np.empty((len(volumes), 0), np.uint8)]

@@ -1,6 +1,7 @@
 """A folder of reference masks, and what the dataset around it adds: labels, folds, images, readers and `cases.csv`."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from nnunetv2_alkunet import homes
-from nnunetv2_alkunet.description import read_description
-from nnunetv2_alkunet.errors import AlkunetError, name_some
+from nnunetv2_alkunet.core.errors import AlkunetError, name_some
+from nnunetv2_alkunet.datasets import roots
+from nnunetv2_alkunet.datasets.description import read_description
+from nnunetv2_alkunet.datasets.folds import SPLITS_NAME, validation_cases
 from nnunetv2_alkunet.evaluation.batch import map_cases
 from nnunetv2_alkunet.evaluation.boxes import occupied_boxes
-from nnunetv2_alkunet.evaluation.labels import Labels
-from nnunetv2_alkunet.evaluation.masks import find_masks, read_mask
+from nnunetv2_alkunet.evaluation.labels import Labels, describe_labels
+from nnunetv2_alkunet.imaging import Volume, read_as_stored
+from nnunetv2_alkunet.imaging.masks import find_masks
 
 MAX_UNDECLARED_LABELS = 255
 
@@ -51,14 +54,8 @@ class Reference:
         """The declared labels, or else the values that the references hold."""
         if "labels" in self.dataset_json:
             return Labels.from_dataset_json(self.dataset_json)
-        return Labels.from_values(set().union(*map_cases(self._values, self.files).values()))
-
-    def _values(self, case: str) -> set[int]:
-        voxels = read_mask(self.files[case]).voxels_zyx
-        values = {value for box in occupied_boxes(voxels) for value in np.unique(voxels[box]).tolist()}
-        if len(values) > MAX_UNDECLARED_LABELS or not all(value >= 0 and value % 1 == 0 for value in values):
-            raise AlkunetError(f"{self.files[case]} looks like an image. A mask holds a few whole numbers from 0 up.")
-        return set(map(int, values))
+        values = map_cases(lambda case: values_in(read_as_stored(self.files[case])), self.files)
+        return Labels.from_dataset_json(describe_labels(set().union(*values.values())))
 
     def masks_in(self, folder: Path) -> dict[str, Path]:
         """The files of another folder that have the references' ending, or else any volume format's."""
@@ -86,8 +83,37 @@ class Reference:
     def beside(self, name: str) -> Path | None:
         """The dataset's file or folder `name`: next to the references, or else in the raw dataset of the same name."""
         place = self.folder.absolute().parent / name
-        return place if place.exists() else self.in_twin(homes.RAW, name)
+        return place if place.exists() else self.in_twin(roots.RAW, name)
 
     def in_twin(self, variable: str, name: str) -> Path | None:
         """`name` in the dataset of the same name under one of nnU-Net's environment variables."""
-        return homes.find_in(variable, self.folder.absolute().parent.name, name)
+        return roots.find_in(variable, self.folder.absolute().parent.name, name)
+
+
+def values_in(mask: Volume) -> set[int]:
+    voxels = mask.voxels_zyx
+    values = {value for box in occupied_boxes(voxels) for value in np.unique(voxels[box]).tolist()}
+    if len(values) > MAX_UNDECLARED_LABELS or not all(value >= 0 and value % 1 == 0 for value in values):
+        raise AlkunetError(f"{mask.file or 'A mask'} looks like an image. A mask holds a few whole numbers from 0 up.")
+    return set(map(int, values))
+
+
+def find_splits(reference: Reference) -> Path | None:
+    """The preprocessed dataset's file comes first, since that is the one that training reads."""
+    return reference.in_twin(roots.PREPROCESSED, SPLITS_NAME) or reference.beside(SPLITS_NAME)
+
+
+def fold_of_folder(folder: Path) -> int | None:
+    """The k of `fold_<k>/validation`."""
+    match = re.fullmatch(r"fold_(\d+)", folder.absolute().parent.name)
+    return int(match[1]) if match and folder.absolute().name == "validation" else None
+
+
+def expected_cases(
+    reference: Reference, prediction_dir: Path, folds: Sequence[int] | None, splits_file: str | Path | None
+) -> list[str] | None:
+    """The cases of `folds`, or of the fold whose validation folder `prediction_dir` is. None stands for all."""
+    splits_file = Path(splits_file) if splits_file else find_splits(reference)
+    if folds is None and splits_file and (own := fold_of_folder(prediction_dir)) is not None:
+        folds = [own]
+    return None if folds is None else validation_cases(splits_file, folds)

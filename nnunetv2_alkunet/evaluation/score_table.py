@@ -5,12 +5,12 @@ from math import isnan, nan
 from pathlib import Path
 from typing import Any
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.files import require_readable
+from nnunetv2_alkunet.core.tables import read_numbers, read_table, write_table
 from nnunetv2_alkunet.evaluation import metrics
 from nnunetv2_alkunet.evaluation.case import Scores
 from nnunetv2_alkunet.evaluation.labels import Region
-from nnunetv2_alkunet.tables import read_numbers, read_table, write_table
-from nnunetv2_alkunet.versions import require_readable
 
 FORMAT_VERSION = 1
 _DECIMALS = 6

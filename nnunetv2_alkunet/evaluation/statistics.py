@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nnunetv2_alkunet.errors import AlkunetError, name_some
+from nnunetv2_alkunet.core.errors import AlkunetError, name_some
 from nnunetv2_alkunet.evaluation.metrics import OVERLAP, Metric
 
 CONFIDENCE = 0.95

@@ -9,9 +9,9 @@ from typing import Any
 
 import pandas as pd
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.tables import letters, read_numbers, read_table
 from nnunetv2_alkunet.evaluation.metrics import OVERLAP
-from nnunetv2_alkunet.tables import letters, read_numbers, read_table
 
 RATINGS = (
     "Subtlety",

@@ -7,26 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.files import write_json
+from nnunetv2_alkunet.core.outputs import Outputs
+from nnunetv2_alkunet.datasets.description import read_description
 from nnunetv2_alkunet.evaluation.batch import map_cases
 from nnunetv2_alkunet.evaluation.case import Scores, Scoring, score_case
-from nnunetv2_alkunet.evaluation.labels import Region
-from nnunetv2_alkunet.evaluation.masks import read_mask
-from nnunetv2_alkunet.evaluation.reference import Reference
+from nnunetv2_alkunet.evaluation.labels import Labels, Region, describe_labels
+from nnunetv2_alkunet.evaluation.reference import Reference, expected_cases, values_in
 from nnunetv2_alkunet.evaluation.score_table import score_rows, score_table_beside, write_scores
-from nnunetv2_alkunet.files import write_json
-from nnunetv2_alkunet.outputs import Outputs
+from nnunetv2_alkunet.imaging import read_as_stored
+from nnunetv2_alkunet.imaging.reading import Image
 
 FORMAT_VERSION = 1
 
 
 def evaluate(
-    reference_dir: str | Path,
-    prediction_dir: str | Path,
+    reference: Image,
+    prediction: Image,
     output_file: str | Path | None = None,
     *,
     dataset_json: Mapping[str, Any] | str | Path | None = None,
     cases: Sequence[str] | None = None,
+    folds: Sequence[int] | None = None,
+    splits_file: str | Path | None = None,
     overlap_only: bool = False,
     tolerance_mm: float = 1.0,
     by_index: bool = False,
@@ -35,11 +39,14 @@ def evaluate(
     """Score each prediction against the reference of its name, and return nnU-Net's summary with more in it.
 
     Args:
-        reference_dir, prediction_dir: folders with one mask a case.
+        reference, prediction: folders with one mask a case. Or one mask each: files, SimpleITK or nibabel images,
+            `Volume`s, or arrays in (z, y, x) order, whose voxels count as 1 mm.
         output_file: a file `X.json` for the summary; `X_cases.csv` is written beside it. Without it, nothing is.
         dataset_json: gives the labels or regions and the ignore label. By default the one beside the references or
             the predictions; with none, each value in the references is a label.
-        cases: the cases expected, such as a fold's. By default every reference.
+        cases: the cases expected. By default those of `folds`, or of the fold that a `fold_<k>/validation` folder
+            belongs to, or else every reference.
+        splits_file: gives the folds; by default the dataset's `splits_final.json`.
         overlap_only: leave out surface distances, volumes and nodule counts.
         tolerance_mm: surface Dice's.
         by_index: compare voxel by voxel even where the headers disagree, as nnU-Net does. A prediction has its image's
@@ -52,16 +59,29 @@ def evaluate(
 
     Raises:
         AlkunetError: naming the cases with no prediction, an unreadable file, another grid or an unknown label.
+
+    >>> evaluate(np.array([[1, 1, 0, 0]]), np.array([[0, 1, 1, 0]]))["foreground_mean"]["Dice"]
+    0.5
     """
-    inputs = [Path(dataset_json)] if isinstance(dataset_json, str | Path) else []
+    inputs = [Path(each) for each in (dataset_json, splits_file) if isinstance(each, str | Path)]
     file = None if output_file is None else Path(output_file)
     outputs = file and _outputs_for(file, inputs, overwrite=overwrite)
-    reference = Reference.open(reference_dir, dataset_json, Path(prediction_dir))
-    predictions = reference.predictions_in(Path(prediction_dir), cases)
-    scoring = Scoring(reference.labels, overlap_only, tolerance_mm, by_index)
+    pairs: Mapping[str, tuple[Image, Image]]
+    if isinstance(reference, str | Path) and not Path(reference).is_file():
+        found = Reference.open(reference, dataset_json, Path(prediction))
+        cases = expected_cases(found, Path(prediction), folds, splits_file) if cases is None else cases
+        pairs = {case: (found.files[case], own) for case, own in found.predictions_in(Path(prediction), cases).items()}
+        labels = found.labels
+    else:
+        masks = read_as_stored(reference), read_as_stored(prediction)
+        described = read_description(inputs[0]) if isinstance(dataset_json, str | Path) else dataset_json
+        labels = Labels.from_dataset_json(
+            described or describe_labels((values_in(masks[0]) | values_in(masks[1])) - {0} or {1})
+        )
+        pairs = {"case": masks}
+    scoring = Scoring(labels, overlap_only, tolerance_mm, by_index)
     scores = map_cases(
-        lambda case: score_case(read_mask(reference.files[case]), read_mask(predictions[case]), scoring),
-        predictions,
+        lambda case: score_case(read_as_stored(pairs[case][0]), read_as_stored(pairs[case][1]), scoring), pairs
     )
     summary = {
         "format_version": FORMAT_VERSION,
@@ -71,8 +91,8 @@ def evaluate(
         "metric_per_case": [
             {
                 "case": case,
-                "reference_file": str(reference.files[case]),
-                "prediction_file": str(predictions[case]),
+                "reference_file": str(getattr(pairs[case][0], "file", pairs[case][0])),
+                "prediction_file": str(getattr(pairs[case][1], "file", pairs[case][1])),
                 "metrics": metrics,
             }
             for case, metrics in scores.items()

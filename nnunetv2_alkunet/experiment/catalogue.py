@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from nnunetv2_alkunet import baselines
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 
 PLANNERS = {"nnUNetPlans": "ExperimentPlanner", "ALKUNetPlans": "ALKUNetPlanner"}
 FULL_RESOLUTION = "3d_fullres"

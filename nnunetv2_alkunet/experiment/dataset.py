@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from nnunetv2_alkunet import homes
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.files import read_json
+from nnunetv2_alkunet.datasets import roots
+from nnunetv2_alkunet.datasets.folds import SPLITS_NAME
 from nnunetv2_alkunet.experiment.catalogue import Entry
-from nnunetv2_alkunet.files import read_json
-from nnunetv2_alkunet.folds import SPLITS_NAME
 
 _NAME = re.compile(r"Dataset(\d{3,})_.+")
 
@@ -22,13 +22,13 @@ class Dataset:
 
     @classmethod
     def find(cls, name_or_id: str | int) -> "Dataset":
-        if unset := [variable for variable in homes.VARIABLES if not homes.home(variable)]:
-            raise AlkunetError(f"{unset[0]} is not set. Set {', '.join(homes.VARIABLES)} to nnU-Net's three folders.")
-        roots = list(filter(None, map(homes.home, homes.VARIABLES)))
+        if unset := [variable for variable in roots.VARIABLES if not roots.root(variable)]:
+            raise AlkunetError(f"{unset[0]} is not set. Set {', '.join(roots.VARIABLES)} to nnU-Net's three folders.")
+        folders = list(filter(None, map(roots.root, roots.VARIABLES)))
         wanted = Path(str(name_or_id)).name
         numbers = {
             folder.name: int(match[1])
-            for root in roots[:2]
+            for root in folders[:2]
             for folder in root.glob("Dataset*")
             if (match := _NAME.fullmatch(folder.name)) and folder.is_dir()
         }
@@ -37,11 +37,11 @@ class Dataset:
         if not names:
             known = ", ".join(sorted(numbers)) or "none"
             raise AlkunetError(
-                f"{roots[0]} has no dataset '{name_or_id}'. Give the name or number of one (found: {known})."
+                f"{folders[0]} has no dataset '{name_or_id}'. Give the name or number of one (found: {known})."
             )
         if len(names) > 1:
             raise AlkunetError(f"{' and '.join(names)} have one number. Renumber one of them.")
-        return cls(numbers[names[0]], *(root / names[0] for root in roots))
+        return cls(numbers[names[0]], *(root / names[0] for root in folders))
 
     @property
     def name(self) -> str:

@@ -5,8 +5,6 @@ So a job that is run again, by a second benchmark or by Slurm after a time limit
 
 import hashlib
 import re
-import shutil
-import sysconfig
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,25 +12,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.files import read_json, write_json
+from nnunetv2_alkunet.core.outputs import WHOLE_FOLDER, Outputs, claim_folder, clear_folder, log, set_aside
+from nnunetv2_alkunet.core.resuming import Ledger, Record, fingerprint
+from nnunetv2_alkunet.core.threads import cores
 from nnunetv2_alkunet.experiment.catalogue import FULL_RESOLUTION, PLANNERS, Ensemble, Entry
 from nnunetv2_alkunet.experiment.dataset import Dataset
-from nnunetv2_alkunet.files import read_json, write_json
-from nnunetv2_alkunet.outputs import WHOLE_FOLDER, Outputs, claim_folder, clear_folder, log, set_aside
-from nnunetv2_alkunet.resuming import Ledger, Record, fingerprint
-from nnunetv2_alkunet.threads import cores
 
 FINISHED = "finished"
 _MOST_WORKERS = 4
 _LEDGER = "benchmark"
-
-
-def program(name: str) -> str:
-    """This environment's nnU-Net command, whether or not the environment is activated."""
-    found = shutil.which(name, path=sysconfig.get_path("scripts")) or shutil.which(name)
-    if not found:
-        raise AlkunetError(f"{name} was not found. Install nnunetv2, and put its commands on the PATH.")
-    return found
 
 
 def _workers() -> str:

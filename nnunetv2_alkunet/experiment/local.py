@@ -8,14 +8,17 @@ from pathlib import Path
 from queue import SimpleQueue
 from threading import Event
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.experiment.jobs import Job
 from nnunetv2_alkunet.experiment.process import Say, run_job
 
 
 @dataclass(frozen=True)
 class Local:
-    """`gpus` are indices among the visible GPUs, by default all. One that is named twice takes two jobs at a time."""
+    """`gpus` are indices among the visible GPUs, by default all. One that is named twice takes two jobs at a time.
+
+    >>> benchmark(1, ["fast"], runner=Local(gpus=[0, 1]), dry_run=True, say=str).comparison
+    """
 
     gpus: Sequence[int] | None = None
     device: str = "cuda"

@@ -12,10 +12,10 @@ from typing import Protocol
 import psutil
 from filelock import FileLock, Timeout
 
-from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.experiment import jobs
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.files import read_json, write_json
+from nnunetv2_alkunet.core.paths import program
 from nnunetv2_alkunet.experiment.jobs import FINISHED, Job
-from nnunetv2_alkunet.files import read_json, write_json
 
 Say = Callable[[str], None]
 _POLL_SECONDS = 0.2
@@ -46,7 +46,7 @@ def run_job(
             if job.action() == FINISHED:
                 return None
             with job.prepared() as (name, *arguments):
-                _run([jobs.program(name), *arguments], log_file, {**os.environ, **(environment or {})}, stop or Event())
+                _run([program(name), *arguments], log_file, {**os.environ, **(environment or {})}, stop or Event())
             if job.action() != FINISHED:
                 raise AlkunetError(f"{name} ended without its results. See {log_file}")
     except Timeout:

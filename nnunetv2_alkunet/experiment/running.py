@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from nnunetv2_alkunet.datasets.patients import known_patients
 from nnunetv2_alkunet.evaluation.statistics import model_pairs
 from nnunetv2_alkunet.experiment.catalogue import parse_models
 from nnunetv2_alkunet.experiment.dataset import Dataset
@@ -12,13 +13,16 @@ from nnunetv2_alkunet.experiment.jobs import FINISHED, Job
 from nnunetv2_alkunet.experiment.local import Local
 from nnunetv2_alkunet.experiment.process import Runner, Say
 from nnunetv2_alkunet.experiment.schedule import Schedule, schedule
-from nnunetv2_alkunet.patients import known_patients
-from nnunetv2_alkunet.report.comparison import compare, comparison_outputs
+from nnunetv2_alkunet.workflows.compare import compare, comparison_outputs
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`comparison` is the result of `compare` on the models that finished, and `failures` each failed job's cause."""
+    """`comparison` is the result of `compare` on the models that finished, and `failures` each failed job's cause.
+
+    >>> benchmark(1, ["fast"], dry_run=True, say=str).output_dir.name
+    'benchmark'
+    """
 
     output_dir: Path
     comparison: dict[str, Any] | None = None
@@ -52,6 +56,9 @@ def benchmark(
         against, by_index: as for `compare`.
         dry_run: only show the jobs.
         say: is given each line of progress.
+
+    >>> benchmark(1, ["fast"], folds=[0], dry_run=True, say=str).failures
+    {}
     """
     runner, found = runner or Local(), Dataset.find(dataset)
     output_dir = Path(output_dir or found.results / "benchmark").absolute()

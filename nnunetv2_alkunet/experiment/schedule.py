@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from nnunetv2_alkunet.errors import AlkunetError, name_some
+from nnunetv2_alkunet.core.errors import AlkunetError, name_some
+from nnunetv2_alkunet.core.files import read_json
+from nnunetv2_alkunet.datasets.folds import FOLD_COUNT, SPLITS_NAME, read_splits, validation_cases
 from nnunetv2_alkunet.experiment.catalogue import Ensemble, Entry
 from nnunetv2_alkunet.experiment.dataset import Dataset
 from nnunetv2_alkunet.experiment.jobs import FINISHED, Ensembling, Job, Preparation, Training
-from nnunetv2_alkunet.files import read_json
-from nnunetv2_alkunet.folds import FOLD_COUNT, SPLITS_NAME, read_splits, validation_cases
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.experiment.jobs import Job
 from nnunetv2_alkunet.experiment.process import Say, run_job
 
@@ -31,6 +31,8 @@ class Slurm:
     """`options` are sbatch's long options without their dashes, with `time` in minutes. They replace the `DEFAULTS`.
 
     A job that reaches its time limit is queued again and resumes, up to `MOST_TIME_LIMITS` times.
+
+    >>> benchmark(1, ["fast"], runner=Slurm({"partition": "gpu"}), dry_run=True, say=str).comparison
     """
 
     options: Mapping[str, str] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Reading a CT, its geometry, cropping and putting back. Imports no torch.
+"""The one reader of scans and masks; geometry, cropping and putting back. Imports no torch.
 
 Points are LPS millimetres in (x, y, z) order, as in DICOM, ITK and LUNA-16. Arrays are (z, y, x).
 """
@@ -7,29 +7,7 @@ from nnunetv2_alkunet.imaging.cropping import crop, crop_grid, rearrange, resamp
 from nnunetv2_alkunet.imaging.dicom import DicomSeries, find_ct_series
 from nnunetv2_alkunet.imaging.geometry import Box, Grid, Scan, Volume, nested
 from nnunetv2_alkunet.imaging.hounsfield import AIR_HU, require_hounsfield
-from nnunetv2_alkunet.imaging.reading import IMAGE_ENDINGS, image_name, open_scan, read_volume, slice_thickness_mm
+from nnunetv2_alkunet.imaging.reading import image_name, open_scan, read_as_stored, read_volume, slice_thickness_mm
 from nnunetv2_alkunet.imaging.writing import write_volume, written_image
 
-__all__ = [
-    "AIR_HU",
-    "IMAGE_ENDINGS",
-    "Box",
-    "DicomSeries",
-    "Grid",
-    "Scan",
-    "Volume",
-    "crop",
-    "crop_grid",
-    "find_ct_series",
-    "image_name",
-    "nested",
-    "open_scan",
-    "read_volume",
-    "rearrange",
-    "require_hounsfield",
-    "resample",
-    "resample_mask",
-    "slice_thickness_mm",
-    "write_volume",
-    "written_image",
-]
+__all__ = ["Grid", "Volume", "crop", "open_scan", "read_volume", "write_volume"]  # the others serve the package itself

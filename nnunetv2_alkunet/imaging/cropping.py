@@ -1,12 +1,12 @@
 """The crop round a nodule, for training and for segmenting alike, and the way back to the scan."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import SimpleITK as sitk
 from numpy.typing import ArrayLike
 
-from nnunetv2_alkunet.imaging.geometry import SAME_PLACE_VOXELS, Grid, Scan, Volume
+from nnunetv2_alkunet.imaging.geometry import SAME_PLACE_VOXELS, Box, Grid, Scan, Volume
 from nnunetv2_alkunet.imaging.hounsfield import AIR_HU, PADDING_HU
 
 # Settles exact ties by one rule in the patient's frame, so neither rounding error nor the order of storage does.
@@ -14,7 +14,11 @@ _TIE_BREAK_XYZ_MM = np.array([1e-5, 2.3e-5, 5.1e-5])
 
 
 def crop(scan: Scan, centre_xyz_mm: ArrayLike, *, size: ArrayLike = 64, spacing_mm: ArrayLike = 1.0) -> Volume:
-    """Cut the cube of `crop_grid` from a CT: whole HU as int16, interpolated linearly, air beyond the field of view."""
+    """Cut the cube of `crop_grid` from a CT: whole HU as int16, interpolated linearly, air beyond the field of view.
+
+    >>> crop(open_scan("ct.nii.gz"), (30, 40, -80), size=16).voxels_zyx[8, 8, 8].item()
+    50
+    """
     grid = crop_grid(scan.grid, centre_xyz_mm, size=size, spacing_mm=spacing_mm)
     if box := scan.grid.box_around(grid):
         block = scan.read(box)
@@ -37,11 +41,18 @@ def crop_grid(scan_grid: Grid, centre_xyz_mm: ArrayLike, *, size: ArrayLike = 64
     return Grid(tuple(size_xyz.tolist()), tuple(spacing_xyz_mm.tolist()), tuple(origin_xyz_mm.tolist()))
 
 
+def middle_of(size_zyx: Sequence[int]) -> Box:
+    """The 4³ voxels round a crop's centre. Training for clicks and segmenting both read presence there."""
+    return tuple(slice(side // 2 - 2, side // 2 + 2) for side in size_zyx)
+
+
 def resample(scan: Scan, grid: Grid, *, fill: float = 0.0) -> Volume:
     """Interpolate linearly at the voxels of `grid`, as float32, reading only the block of `scan` that they need.
 
     To put a crop's probabilities back: `resample(cube, scan.grid.part(scan.grid.box_around(cube.grid)))`.
     """
+    import SimpleITK as sitk
+
     box = scan.grid.box_around(grid)
     if box is None:
         return Volume(np.full(grid.shape_zyx, fill, np.float32), grid)

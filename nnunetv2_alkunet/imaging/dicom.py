@@ -7,14 +7,12 @@ from pathlib import Path
 from threading import Lock
 
 import numpy as np
-import SimpleITK as sitk
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.paths import require_utf8_name, visible_files
 from nnunetv2_alkunet.imaging.dicom_headers import Found, Plane, SliceHeader, read_header
-from nnunetv2_alkunet.imaging.geometry import Box, Grid, Volume
+from nnunetv2_alkunet.imaging.geometry import Box, Grid, Volume, require_voxel_limit
 from nnunetv2_alkunet.imaging.hounsfield import AIR_HU
-from nnunetv2_alkunet.limits import require_voxel_limit
-from nnunetv2_alkunet.paths import require_utf8_name, visible_files
 
 _OFF_GRID_VOXELS = 0.2
 _SAME_POSITION_MM = 0.01
@@ -166,6 +164,8 @@ def find_ct_series(
 
 def _decode(header: SliceHeader) -> np.ndarray:
     """One slice in HU, as (y, x). ITK decodes every common compression and applies the slice's own rescaling."""
+    import SimpleITK as sitk
+
     file = header.file
     require_utf8_name(file)
     try:

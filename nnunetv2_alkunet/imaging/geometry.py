@@ -1,19 +1,42 @@
 """Where voxels lie in the patient."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import Protocol
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
-import SimpleITK as sitk
 from numpy.typing import ArrayLike
+
+from nnunetv2_alkunet.core.errors import AlkunetError
 
 Box = tuple[slice, ...]
 """A block of voxels: three slices in (z, y, x) order, each with a start and a stop."""
 
+MAX_VOXELS = 2**31
 SAME_PLACE_VOXELS = 0.1
 _FINEST_MM, _FARTHEST_MM = 1e-3, 1e6
+
+
+def require_voxel_limit(size: Sequence[int], source: Path) -> None:
+    """So that an image is refused from its header, before any memory is taken for it."""
+    if math.prod(size) > MAX_VOXELS:
+        declared = " × ".join(map(str, size))
+        raise AlkunetError(f"{source} declares {declared} voxels, over the limit of {MAX_VOXELS:,}. Crop it.")
+
+
+def as_points(values: ArrayLike, what: str) -> np.ndarray:
+    """One (x, y, z) or several, as (n, 3)."""
+    try:
+        points_xyz = np.array(values, float, ndmin=2)
+    except (ValueError, TypeError, OverflowError):
+        points_xyz = np.empty(0)
+    if points_xyz.shape[1:] != (3,) or not points_xyz.size or not np.isfinite(points_xyz).all():
+        raise AlkunetError(f"{what} are not one or more times three finite numbers. Give x, y and z of each.")
+    return points_xyz
 
 
 def nested(outer: Box, inner: Box) -> Box:
@@ -23,7 +46,11 @@ def nested(outer: Box, inner: Box) -> Box:
 
 @dataclass(frozen=True)
 class Grid:
-    """A regular lattice of voxel centres. Column k of the 3 × 3 `direction` is where index axis k points, in LPS."""
+    """A regular lattice of voxel centres. Column k of the 3 × 3 `direction` is where index axis k points, in LPS.
+
+    >>> Grid((4, 4, 2), (0.5, 0.5, 2.0), (10.0, 0.0, 0.0)).to_point_mm([2, 0, 1]).tolist()
+    [11.0, 0.0, 2.0]
+    """
 
     size_xyz: tuple[int, ...]
     spacing_xyz_mm: tuple[float, ...]
@@ -31,8 +58,25 @@ class Grid:
     direction: tuple[float, ...] = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0)
 
     @classmethod
-    def of(cls, image: sitk.Image | sitk.ImageFileReader) -> "Grid":
-        return cls(image.GetSize(), image.GetSpacing(), image.GetOrigin(), image.GetDirection())
+    def at(cls, size: Sequence[int], spacing_mm: Sequence[float] = (), affine: np.ndarray | None = None) -> "Grid":
+        """From up to three of each, made up with single voxels of 1 mm. `affine` gives the origin and direction."""
+        grid = cls((*map(int, size), 1, 1)[:3], (*map(float, spacing_mm), 1.0, 1.0, 1.0)[:3])
+        if affine is None:
+            return grid
+        with np.errstate(all="ignore"):
+            direction = affine[:3, :3] / np.sqrt(np.square(affine[:3, :3]).sum(0)) + 0.0  # no negative zeros
+        return cls(
+            grid.size_xyz, grid.spacing_xyz_mm, tuple((affine[:3, 3] + 0.0).tolist()), tuple(direction.ravel().tolist())
+        )
+
+    @classmethod
+    def of(cls, image: Any) -> "Grid":
+        """Of a SimpleITK image, or of its reader."""
+        rank, affine = image.GetDimension(), np.eye(4)
+        axes = min(rank, 3)
+        affine[:axes, :axes] = np.reshape(image.GetDirection(), (rank, rank))[:axes, :axes]
+        affine[:axes, 3] = image.GetOrigin()[:axes]
+        return cls.at(image.GetSize(), image.GetSpacing(), affine)
 
     @property
     def shape_zyx(self) -> tuple[int, ...]:
@@ -80,6 +124,8 @@ class Grid:
 
     def matches(self, other: "Grid") -> bool:
         """Whether each voxel lies within a tenth of a voxel of its namesake: file formats round their geometry."""
+        if self == other or not np.linalg.det(self._steps_mm):
+            return self == other
         offsets = self.to_index_xyz(other.corners_mm()) - self.to_index_xyz(self.corners_mm())
         return self.size_xyz == other.size_xyz and bool(np.abs(offsets).max() < SAME_PLACE_VOXELS)
 
@@ -126,10 +172,18 @@ class Scan(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Volume:
-    """Voxels in memory, with their place in the patient."""
+    """Voxels in memory, with their place in the patient.
+
+    `other_grid` is where a NIfTI file's second placement, which some programs believe, puts them.
+
+    >>> Volume(np.zeros((2, 3, 4)), Grid((4, 3, 2), (0.5, 0.5, 2.0))).to_image().GetSpacing()
+    (0.5, 0.5, 2.0)
+    """
 
     voxels_zyx: np.ndarray
     grid: Grid
+    file: Path | None = None
+    other_grid: Grid | None = None
 
     def __post_init__(self) -> None:
         if self.voxels_zyx.shape != self.grid.shape_zyx:
@@ -138,7 +192,10 @@ class Volume:
     def read(self, box: Box) -> "Volume":
         return Volume(self.voxels_zyx[box], self.grid.part(box))
 
-    def to_image(self) -> sitk.Image:
+    def to_image(self) -> Any:
+        """As a SimpleITK image. That library is imported on demand throughout, so that scoring need not wait for it."""
+        import SimpleITK as sitk
+
         voxels_zyx = self.voxels_zyx
         image = sitk.GetImageFromArray(voxels_zyx.view(np.uint8) if voxels_zyx.dtype == bool else voxels_zyx)
         image.SetSpacing(self.grid.spacing_xyz_mm)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.imaging.geometry import Scan
 
 AIR_HU = -1024

@@ -1,4 +1,4 @@
-"""A 3-D image in a file: checked from its header, and read when voxels are asked for."""
+"""An image in a file: known from its header, and read when voxels are asked for. A 2-D image is one slice."""
 
 import math
 import os
@@ -7,99 +7,103 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from threading import Lock
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import SimpleITK as sitk
 
-from nnunetv2_alkunet.errors import AlkunetError, unreadable
-from nnunetv2_alkunet.imaging.geometry import Box, Grid, Volume
-from nnunetv2_alkunet.limits import require_voxel_limit
-from nnunetv2_alkunet.paths import require_utf8_name
+from nnunetv2_alkunet.core.errors import AlkunetError, unreadable
+from nnunetv2_alkunet.core.files import read_json
+from nnunetv2_alkunet.core.paths import require_utf8_name
+from nnunetv2_alkunet.imaging.geometry import Box, Grid, Volume, require_voxel_limit
 
 LARGE_BYTES = 2**28
 _HEADER_BYTES = 1 << 16
-_SAME_SPACING = 0.01
+_ONE_VIEW = Lock()  # taking the first view of a copied image gives it a buffer of its own
 
 
-class NiftiFile:
-    """It is read once and kept; from `LARGE_BYTES` on, a block at a time."""
+class ImageFile:
+    """It is read once and kept, unless its format gives blocks."""
 
-    def __init__(self, file: Path) -> None:
-        from nnunetv2_alkunet import nifti  # nibabel takes a quarter of a second to import
-
-        self.file, self._nifti, self._header = file, nifti, nifti.read_header(file)
+    def __init__(self, file: Path, size: tuple[int, ...], grid: Grid, other_grid: Grid | None = None) -> None:
+        require_voxel_limit(size, file)
+        if len(size) < 2 or max(size[3:], default=1) > 1:
+            raise not_a_volume(file)
+        self.file, self.is_3d, self.grid, self.other_grid = file, len(size) > 2, grid, other_grid
         self._lock = Lock()
-        size, spacing_mm = self._header.shape, self._header.spacing_xyz_mm
-        if len(size) < 3 or max(size[3:], default=1) > 1:
-            raise _not_a_volume(file)
-        placement = next(iter(self._header.placements), np.diag([*spacing_mm, 1]))
-        steps_mm = np.linalg.norm(placement[:3, :3], axis=0)
-        with np.errstate(all="ignore"):
-            direction = placement[:3, :3] / steps_mm
-        self.grid = Grid(size[:3], spacing_mm, tuple(placement[:3, 3].tolist()), tuple(direction.ravel().tolist()))
-        _require_regular(self.grid, file)
-        if not np.allclose(steps_mm, spacing_mm, rtol=_SAME_SPACING, atol=0):
-            first, second = (" × ".join(f"{mm:.4g}" for mm in each) for each in (spacing_mm, steps_mm))
-            raise AlkunetError(
-                f"{file} gives two voxel sizes, {first} mm (pixdim) and {second} mm (sform). Correct its header."
-            )
 
     def read(self, box: Box) -> Volume:
-        is_kept = self._header.length < LARGE_BYTES or box == self.grid.whole
-        with self._lock:  # blocks come from one stream
-            voxels_zyx = self._whole[box] if is_kept else _finite(self._blocks[box], self.file)
-        return Volume(voxels_zyx, self.grid.part(box))
+        with self._lock:
+            return Volume(require_finite(self._block(box), self.file), self.grid.part(box))
+
+    def read_as_stored(self) -> Volume:
+        """All of it, with whatever values it has."""
+        return Volume(self._whole, self.grid, self.file, self.other_grid)
+
+    def _block(self, box: Box) -> np.ndarray:
+        return self._whole[box]
 
     @cached_property
     def _whole(self) -> np.ndarray:
-        return _finite(self._nifti.read_voxels(self.file, self._header).reshape(self.grid.shape_zyx), self.file)
+        raise NotImplementedError
+
+
+class NiftiFile(ImageFile):
+    """From `LARGE_BYTES` on, it gives blocks."""
+
+    def __init__(self, file: Path) -> None:
+        from nnunetv2_alkunet.imaging import nifti  # nibabel takes a quarter of a second to import
+
+        self._nifti, self.header = nifti, nifti.read_header(file)
+        super().__init__(file, self.header.shape, *self.header.grids)
+
+    def _block(self, box: Box) -> np.ndarray:
+        return self._whole[box] if self.header.length < LARGE_BYTES or box == self.grid.whole else self._blocks[box]
+
+    @cached_property
+    def _whole(self) -> np.ndarray:
+        return self._nifti.read_voxels(self.file, self.header).reshape(self.grid.shape_zyx)
 
     @cached_property
     def _blocks(self) -> Any:
-        return self._nifti.Blocks(self.file, self._header)
+        return self._nifti.Blocks(self.file, self.header)
 
 
-class ItkFile:
-    """MetaImage or NRRD. An uncompressed `.mhd` is read a block at a time; the rest is read once and kept."""
+class ItkFile(ImageFile):
+    """MetaImage, NRRD or GIPL. An uncompressed `.mhd` gives blocks."""
 
     def __init__(self, file: Path) -> None:
+        import SimpleITK as sitk
+
         require_utf8_name(file)
         fields = _mhd_fields(file)
-        if fields and fields.get("NDims") != "3":  # ITK crashes on some other values
-            raise _not_a_volume(file)
-        self.file, reader = file, _reader_of(file)
+        if fields and fields.get("NDims") not in ("2", "3"):  # ITK crashes on some other values
+            raise not_a_volume(file)
+        self._sitk, self._reader = sitk, sitk.ImageFileReader()
+        self._reader.SetFileName(str(file))
         try:
-            reader.ReadImageInformation()
+            self._reader.ReadImageInformation()
         except RuntimeError as error:
             raise unreadable(file, error) from None
-        self.grid, self._pixel_type = Grid.of(reader), reader.GetPixelID()
-        if reader.GetDimension() != 3 or reader.GetNumberOfComponents() != 1:
-            raise _not_a_volume(file)
-        require_voxel_limit(self.grid.size_xyz, file)
-        _require_regular(self.grid, file)
-        self._lock = Lock()
-        self._is_raw = bool(fields) and self._check_raw_length(fields)
+        if self._reader.GetNumberOfComponents() != 1:
+            raise not_a_volume(file)
+        super().__init__(file, self._reader.GetSize(), Grid.of(self._reader))
+        self._is_raw = bool(fields) and self._check_raw_length(fields) and self.is_3d
 
-    def read(self, box: Box) -> Volume:
-        part = self.grid.part(box)
-        if self._is_raw:
-            reader = _reader_of(self.file)  # a reader holds its block's place, so threads cannot share one
-            reader.SetExtractIndex([int(axis.start) for axis in box[::-1]])
-            reader.SetExtractSize(part.size_xyz)
-            voxels_zyx = sitk.GetArrayFromImage(self._execute(reader))
-        else:
-            with self._lock:
-                voxels_zyx = sitk.GetArrayViewFromImage(self._image)[box].copy()
-        return Volume(_finite(voxels_zyx, self.file), part)
+    def _block(self, box: Box) -> np.ndarray:
+        if not self._is_raw:
+            return self._whole[box]
+        self._reader.SetExtractIndex([int(axis.start) for axis in box[::-1]])
+        self._reader.SetExtractSize([int(axis.stop - axis.start) for axis in box[::-1]])
+        return self._execute()
 
     @cached_property
-    def _image(self) -> sitk.Image:
-        return self._execute(_reader_of(self.file))
+    def _whole(self) -> np.ndarray:
+        return self._block(self.grid.whole) if self._is_raw else self._execute().reshape(self.grid.shape_zyx)
 
-    def _execute(self, reader: sitk.ImageFileReader) -> sitk.Image:
+    def _execute(self) -> np.ndarray:
         try:
-            return reader.Execute()
+            return voxels_of(self._reader.Execute(), is_ours=True)
         except RuntimeError as error:
             raise unreadable(self.file, error) from None
 
@@ -113,7 +117,7 @@ class ItkFile:
             raise unreadable(self.file, f"its data file {name} is missing")
         is_raw = header.get("CompressedData", "False")[:1] not in "Tt1"
         if is_raw:
-            voxel_bytes = sitk.Image([1, 1], self._pixel_type).GetSizeOfPixelComponent()
+            voxel_bytes = self._sitk.Image([1, 1], self._reader.GetPixelID()).GetSizeOfPixelComponent()
             needed = math.prod(self.grid.size_xyz) * voxel_bytes
         else:
             needed = int(size) if (size := header.get("CompressedDataSize", "")).isdecimal() else 0
@@ -122,10 +126,44 @@ class ItkFile:
         return is_raw
 
 
-def _reader_of(file: Path) -> sitk.ImageFileReader:
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(str(file))
-    return reader
+class PictureFile(ImageFile):
+    """TIFF, PNG or BMP. Pixels are of 1 mm, unless a TIFF stack has nnU-Net's `<case>.json` beside it."""
+
+    def __init__(self, file: Path) -> None:
+        import imageio.v3
+        import tifffile
+
+        is_tiff, sidecar = file.suffix.lower() in (".tif", ".tiff"), file.with_suffix(".json")
+        try:
+            voxels = tifffile.imread(file) if is_tiff else imageio.v3.imread(file)
+            if not is_tiff and voxels.ndim != 2:
+                raise ValueError("it is a colour picture")
+            spacing_mm = read_json(sidecar)["spacing"][::-1] if is_tiff and sidecar.exists() else ()
+            grid = Grid.at(voxels.shape[::-1], spacing_mm)
+        except (OSError, EOFError, KeyError, RuntimeError, TypeError, ValueError, tifffile.TiffFileError) as error:
+            raise unreadable(file, error) from error
+        super().__init__(file, voxels.shape[::-1], grid)
+        self._whole = voxels.reshape(grid.shape_zyx)
+
+
+def voxels_of(image: Any, *, is_ours: bool = False) -> np.ndarray:
+    """A SimpleITK image's, without a copy. The array keeps the image alive, and is read-only unless `is_ours`."""
+    import SimpleITK as sitk
+
+    with _ONE_VIEW:
+        interface = sitk.GetArrayViewFromImage(image).__array_interface__
+    interface["data"] = interface["data"][0], not is_ours
+    return np.asarray(SimpleNamespace(__array_interface__=interface, image=image))
+
+
+def require_finite(voxels: np.ndarray, source: Path | str) -> np.ndarray:
+    if voxels.dtype.kind == "f" and not np.isfinite(voxels).all():
+        raise AlkunetError(f"{source} holds NaN or values that are not finite. Replace them: air is -1024 HU.")
+    return voxels
+
+
+def not_a_volume(source: Path | str) -> AlkunetError:
+    return AlkunetError(f"{source} is not a 3-D image with one value a voxel. Save it as a single volume.")
 
 
 def _mhd_fields(file: Path) -> dict[str, str]:
@@ -133,18 +171,3 @@ def _mhd_fields(file: Path) -> dict[str, str]:
         return {}
     with file.open(encoding="utf-8-sig", errors="surrogateescape") as stream:
         return dict(re.findall(r"^[ \t]*(\w+)[ \t]*[=:][ \t]*(.*?)[ \t]*$", stream.read(_HEADER_BYTES), re.MULTILINE))
-
-
-def _not_a_volume(file: Path) -> AlkunetError:
-    return AlkunetError(f"{file} is not a 3-D image with one value a voxel. Save it as a single volume.")
-
-
-def _require_regular(grid: Grid, file: Path) -> None:
-    if not grid.is_regular:
-        raise AlkunetError(f"{file} has skewed axes (gantry tilt) or a bad spacing. Resample it to a regular grid.")
-
-
-def _finite(voxels_zyx: np.ndarray, file: Path) -> np.ndarray:
-    if voxels_zyx.dtype.kind == "f" and not np.isfinite(voxels_zyx).all():
-        raise AlkunetError(f"{file} holds values that are not finite. Replace them: air is -1024 HU.")
-    return voxels_zyx

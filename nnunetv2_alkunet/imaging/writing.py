@@ -8,18 +8,22 @@ from pathlib import Path
 
 import imagecodecs
 import numpy as np
-import SimpleITK as sitk
 
-from nnunetv2_alkunet.errors import last_line
-from nnunetv2_alkunet.files import written_whole
+from nnunetv2_alkunet.core.errors import last_line
+from nnunetv2_alkunet.core.files import written_whole
+from nnunetv2_alkunet.core.paths import is_nifti, require_utf8_name
 from nnunetv2_alkunet.imaging.geometry import Grid, Volume
-from nnunetv2_alkunet.paths import is_nifti, require_utf8_name
 
 _GZIP_LEVEL = 2
 
 
 def write_volume(volume: Volume, file: str | Path, *, source: Path | None = None) -> None:
-    """Write in the format that the ending names. A boolean mask becomes uint8. `source` is as for `written_image`."""
+    """Write in the format that the ending names. A boolean mask becomes uint8. `source` is as for `written_image`.
+
+    >>> write_volume(crop(open_scan("ct.nii.gz"), (30, 40, -80)), "nodule.nrrd")
+    """
+    import SimpleITK as sitk
+
     with written_image(file, source=source, grid=volume.grid) as partial:
         sitk.WriteImage(volume.to_image(), partial)
 
@@ -49,7 +53,7 @@ def written_image(file: str | Path, *, source: Path | None = None, grid: Grid | 
 
 
 def _keep_placements(file: Path, source: Path, grid: Grid | None) -> None:
-    from nnunetv2_alkunet import nifti  # nibabel takes a quarter of a second to import
+    from nnunetv2_alkunet.imaging import nifti  # nibabel takes a quarter of a second to import
 
     header = nifti.read_header(source)
     if header.placements:

@@ -5,7 +5,7 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.network.attention import ALKABlock, Attention, Scaling
 from nnunetv2_alkunet.network.choice import operations_for
 from nnunetv2_alkunet.network.decoder import Decoder

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 import torch
 from torch import Tensor
 
-from nnunetv2_alkunet.errors import last_line
+from nnunetv2_alkunet.core.errors import last_line
 from nnunetv2_alkunet.network.operations import PLAIN, TRACED, Operations
 
 OLDEST_CARD_FOR_TRITON = (8, 0)

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import torch
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.imaging import AIR_HU
 from nnunetv2_alkunet.plugin import settings
 from nnunetv2_alkunet.plugin.trainer import nnUNetTrainerALKUNet
@@ -17,6 +17,7 @@ VIEW_SIDE = 32
 class nnUNetTrainerALKUNetClick(nnUNetTrainerALKUNet):
     """Outlines the nodule in the middle of a small view, and says whether there is one."""
 
+    is_for_clicks = True
     default_recipe = Recipe(
         epochs=12,
         steps_per_epoch=250,

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from nnunetv2.utilities.label_handling.label_handling import LabelManager
 
-from nnunetv2_alkunet.devices import free_bytes
-from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.threads import mapped_ahead
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.threads import mapped_ahead
 from nnunetv2_alkunet.training.anchors import anchors_of
+from nnunetv2_alkunet.training.devices import free_bytes
 from nnunetv2_alkunet.training.resident import OUTSIDE, Case, ResidentCases
 
 DEFAULT_SHARE = 0.3  # of free memory. Loading needs as much again for a moment, and the network needs the rest.

@@ -1,4 +1,4 @@
-"""`nnUNetTrainerALKUNetFast`: the recipe that reaches stock nnU-Net's accuracy on nodule crops soonest."""
+"""`nnUNetTrainerALKUNetFast`: a short recipe, tuned on nodule crops."""
 
 import math
 from typing import Any, ClassVar

@@ -8,9 +8,9 @@ import numpy as np
 from batchgeneratorsv2.transforms.spatial.spatial import SpatialTransform
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
-from nnunetv2_alkunet import homes
-from nnunetv2_alkunet.errors import AlkunetError, name_some
-from nnunetv2_alkunet.folds import SPLITS_NAME
+from nnunetv2_alkunet.core.errors import AlkunetError, name_some
+from nnunetv2_alkunet.datasets import roots
+from nnunetv2_alkunet.datasets.folds import SPLITS_NAME
 from nnunetv2_alkunet.plugin.data import load_resident
 from nnunetv2_alkunet.plugin.raw import check_source_of
 from nnunetv2_alkunet.plugin.splits import ensure_split
@@ -27,7 +27,7 @@ class FeedingTrainer(nnUNetTrainer):
     def do_split(self) -> tuple[list[str], list[str]]:
         training = validation = self.dataset_class.get_identifiers(self.preprocessed_dataset_folder)
         if self.fold != "all":
-            raw = homes.find_in(homes.RAW, self.plans_manager.dataset_name)
+            raw = roots.find_in(roots.RAW, self.plans_manager.dataset_name)
             file = Path(self.preprocessed_dataset_folder_base) / SPLITS_NAME
             fold = ensure_split(file, raw, training, self.fold)
             training, validation = fold["train"], fold["val"]
@@ -43,7 +43,7 @@ class FeedingTrainer(nnUNetTrainer):
         return training, validation
 
     def get_dataloaders(self) -> tuple[Any, Any]:
-        raw = homes.find_in(homes.RAW, self.plans_manager.dataset_name)
+        raw = roots.find_in(roots.RAW, self.plans_manager.dataset_name)
         check_source_of(Path(self.preprocessed_dataset_folder), raw, self.dataset_json)
         rotation, in_plane, self._loaded_size, mirror_axes = (
             self.configure_rotation_dummyDA_mirroring_and_inital_patch_size()

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.outputs import Outputs
+from nnunetv2_alkunet.datasets.training_log import TrainingRecord
 from nnunetv2_alkunet.evaluation import evaluate
-from nnunetv2_alkunet.inference.models import Model
-from nnunetv2_alkunet.inference.pipeline import Prepared, predict_cases
-from nnunetv2_alkunet.outputs import Outputs
 from nnunetv2_alkunet.plugin.data import image_and_properties
-from nnunetv2_alkunet.training.record import TrainingRecord
+from nnunetv2_alkunet.prediction.models import TrainedModel
+from nnunetv2_alkunet.prediction.pipeline import Prepared, predict_cases
 
 
 def write_training_record(trainer: Any) -> None:
@@ -56,7 +56,7 @@ def _predict(trainer: Any, folder: Path, *, save_probabilities: bool) -> list[st
     def read(case: str) -> list[Prepared]:
         return [Prepared(*image_and_properties(dataset, case))]
 
-    model = Model(
+    model = TrainedModel(
         networks=[trainer.bare_network],
         plans=trainer.plans_manager,
         configuration=trainer.configuration_manager,

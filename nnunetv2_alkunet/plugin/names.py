@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from types import TracebackType
 
-from nnunetv2_alkunet.errors import error_line
+from nnunetv2_alkunet.core.errors import error_line
 
 TRAINER_MODULES = {
     "nnUNetTrainerALKUNet": "trainer",

@@ -10,9 +10,9 @@ from nnunetv2.experiment_planning.experiment_planners.default_experiment_planner
 from nnunetv2.paths import nnUNet_preprocessed
 
 from nnunetv2_alkunet import baselines
-from nnunetv2_alkunet.architecture import describe_alkunet
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.plugin.raw import check_raw
+from nnunetv2_alkunet.training.architecture import describe_alkunet
 from nnunetv2_alkunet.training.recipe import Recipe
 
 PATCH_SIDE = 64

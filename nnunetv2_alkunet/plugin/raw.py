@@ -7,12 +7,12 @@ from typing import Any
 
 from nnunetv2.utilities.utils import get_filenames_of_train_images_and_targets
 
-from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.files import read_json, write_json
-from nnunetv2_alkunet.inference.inputs import require_safe_for_itk
-from nnunetv2_alkunet.paths import is_nifti
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.files import read_json, write_json
+from nnunetv2_alkunet.core.paths import is_nifti
+from nnunetv2_alkunet.core.threads import mapped_ahead
 from nnunetv2_alkunet.plugin.data import READERS
-from nnunetv2_alkunet.threads import mapped_ahead
+from nnunetv2_alkunet.prediction.inputs import require_safe_for_itk
 
 FAULTS_SHOWN = 10
 # In a folder of its own, since nnU-Net tells the format of the preprocessed cases by the files beside them.

@@ -1,7 +1,6 @@
 """nnU-Net's trainer, made safe to kill at any moment."""
 
 import math
-import shutil
 import time
 from copy import deepcopy
 from pathlib import Path
@@ -12,8 +11,9 @@ import torch.distributed as dist
 from filelock import FileLock, Timeout
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
-from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.files import PARTIAL_SUFFIX, publish, remove_leftovers
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.files import publish, remove_leftovers
+from nnunetv2_alkunet.core.outputs import Outputs, set_aside
 from nnunetv2_alkunet.plugin.stored import check_same_model
 from nnunetv2_alkunet.training import checkpoints
 from nnunetv2_alkunet.training.checkpoints import BEST, LATEST, CheckpointWriter, read_checkpoint, stored_checkpoints
@@ -23,6 +23,7 @@ class RecoverableTrainer(nnUNetTrainer):
     """Saves by the clock, also within an epoch, and in the background. Its checkpoints are nnU-Net's plus one entry."""
 
     seconds_between_checkpoints = 60.0
+    is_for_clicks = False  # then the sum of the logits says whether a nodule is there
     current_epoch: int
     is_ddp: bool
     network: Any
@@ -58,16 +59,15 @@ class RecoverableTrainer(nnUNetTrainer):
     def on_train_start(self) -> None:
         """nnU-Net writes the plans that all folds share in place, where a full disk would cut them for the finished."""
         self._claim_folder()
-        home = self.output_folder_base
-        staged = Path(home, f".fold_{self.fold}_rank_{self.local_rank}{PARTIAL_SUFFIX}")
-        staged.mkdir(exist_ok=True)
-        self.output_folder_base = str(staged)
-        try:
-            super().on_train_start()
-            publish(staged, Path(home))
-        finally:
-            self.output_folder_base = home
-            shutil.rmtree(staged)
+        shared = self.output_folder_base
+        outputs = Outputs(Path(shared), f"fold_{self.fold}_rank_{self.local_rank}")
+        with outputs.writing():
+            self.output_folder_base = str(outputs.staged)
+            try:
+                super().on_train_start()
+            finally:
+                self.output_folder_base = shared
+            publish(outputs.staged, outputs.folder)
         super()._save_debug_information()
 
     def _save_debug_information(self) -> None:
@@ -91,7 +91,8 @@ class RecoverableTrainer(nnUNetTrainer):
             if file.parent != folder:
                 check_same_model(file, read_checkpoint(file)["init_args"], self.my_init_kwargs)
         if not self._resumed and any(file.parent == folder for file in stored):
-            place = checkpoints.set_aside(folder)
+            place = set_aside(folder)  # in one step, so that none of it can pass for the new run's
+            folder.mkdir(exist_ok=True)  # another rank may have been quicker
             (place / Path(self.log_file).name).rename(self.log_file)
             self.print_to_log_file(
                 f"This fold was trained before. That run is now in {place}; delete it if not needed."
@@ -164,6 +165,7 @@ class RecoverableTrainer(nnUNetTrainer):
             "alkunet": {
                 "format_version": checkpoints.FORMAT_VERSION,
                 "steps_into_epoch": steps,
+                "is_for_clicks": self.is_for_clicks,
                 "seed": self.seed,
                 "trained_on": sorted(self.trained_on),
                 "training_seconds": self.training_seconds,

@@ -9,7 +9,7 @@ from typing import Any
 from nnunetv2.paths import nnUNet_preprocessed, nnUNet_results
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.training.recipe import Recipe
 
 LENGTHS = ("steps_per_epoch", "validation_steps")  # a configuration may give these outside its recipe

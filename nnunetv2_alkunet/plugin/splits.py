@@ -6,10 +6,10 @@ from pathlib import Path
 from filelock import FileLock
 from nnunetv2.utilities.crossval_split import generate_crossval_split
 
-from nnunetv2_alkunet.errors import AlkunetError, name_some
-from nnunetv2_alkunet.files import write_json
-from nnunetv2_alkunet.folds import FOLD_COUNT, Fold, leaked_cases, patient_grouped_folds, read_splits
-from nnunetv2_alkunet.patients import UnknownPatientsError, known_patients
+from nnunetv2_alkunet.core.errors import AlkunetError, name_some
+from nnunetv2_alkunet.core.files import write_json
+from nnunetv2_alkunet.datasets.folds import FOLD_COUNT, Fold, leaked_cases, patient_grouped_folds, read_splits
+from nnunetv2_alkunet.datasets.patients import UnknownPatientsError, known_patients
 
 STOCK_SEED = 12345  # where no two cases are known to share a patient, the split is the one that stock nnU-Net writes
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.training.checkpoints import read_checkpoint, stored_checkpoints
 
 _OF_THE_CONFIGURATION = ("architecture", "patch_size", "spacing", "normalization_schemes", "use_mask_for_norm")

@@ -14,17 +14,17 @@ from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager
 from torch import Tensor, nn
 from tqdm import trange
 
-from nnunetv2_alkunet import architecture
-from nnunetv2_alkunet.devices import check_device, mixed_precision, sent
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.network.choice import has_kernels, triton_runs_on
 from nnunetv2_alkunet.plugin import settings
 from nnunetv2_alkunet.plugin.feeding import FeedingTrainer, batches_from
 from nnunetv2_alkunet.plugin.finishing import validate, write_training_record
 from nnunetv2_alkunet.plugin.recoverable import RecoverableTrainer
 from nnunetv2_alkunet.plugin.stored import stored_architecture, stored_epochs
+from nnunetv2_alkunet.training import architecture
 from nnunetv2_alkunet.training.batches import Batch
 from nnunetv2_alkunet.training.captured import Captured
+from nnunetv2_alkunet.training.devices import check_device, mixed_precision, to_device
 from nnunetv2_alkunet.training.objective import Objective
 from nnunetv2_alkunet.training.recipe import Recipe
 from nnunetv2_alkunet.training.step import LossScale, TrainingStep, make_optimizer
@@ -244,7 +244,7 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
         super().on_validation_epoch_end([{"loss": float(means[0]), **overlap}])
 
     def _on_device(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        return sent(batch["data"], self.device), sent(batch["target"], self.device)
+        return to_device(batch["data"], self.device), to_device(batch["target"], self.device)
 
     def on_train_end(self) -> None:
         super().on_train_end()

@@ -1,17 +1,10 @@
-"""Tables, figures and self-contained HTML pages. `page`, `pictures` and `table` serve any report."""
+"""Rendering: tables, figures and self-contained HTML pages. `report.compare` is the package's `compare`."""
 
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from nnunetv2_alkunet.report.comparison import compare
-
-__all__ = ["compare"]
+from importlib import import_module
+from typing import Any
 
 
 def __getattr__(name: str) -> Any:
-    # On demand, so that other reports do not wait for pandas and matplotlib.
     if name != "compare":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from nnunetv2_alkunet.report.comparison import compare
-
-    return compare
+    return import_module("nnunetv2_alkunet").compare

@@ -13,8 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
+from nnunetv2_alkunet.datasets.training_log import Epoch
 from nnunetv2_alkunet.evaluation.metrics import OVERLAP
-from nnunetv2_alkunet.report.training import Epoch
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 _MARKERS = "osD^v"

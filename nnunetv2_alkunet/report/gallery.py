@@ -1,7 +1,7 @@
 """The paper's Figures 7 and 8: chosen cases, with every model's outline and surface side by side."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +10,11 @@ from nibabel import orientations
 
 from nnunetv2_alkunet.evaluation.boxes import Box, occupied_boxes
 from nnunetv2_alkunet.evaluation.labels import Region, select
-from nnunetv2_alkunet.evaluation.masks import Mask, check_same_grid, read_mask
 from nnunetv2_alkunet.evaluation.metrics import DSC
 from nnunetv2_alkunet.evaluation.study import Study
-from nnunetv2_alkunet.report.pictures import (
+from nnunetv2_alkunet.imaging import Grid, Volume, read_as_stored
+from nnunetv2_alkunet.imaging.masks import require_same_grid
+from nnunetv2_alkunet.imaging.pictures import (
     LUNG_WINDOW_HU,
     PREDICTION_COLOUR,
     REFERENCE_COLOUR,
@@ -67,9 +68,12 @@ def choose_cases(dice: pd.DataFrame, count: int) -> dict[str, str]:
 
 def exhibit(study: Study, region: Region, case: str, reason: str, dice: pd.Series) -> Exhibit:
     """In a case with several nodules, the pictures show the place where the models get the most voxels wrong."""
-    stored = read_mask(study.reference.files[case])
-    volumes = [_upright(volume, stored) for volume in (stored, *(read_mask(m.predictions[case]) for m in study.models))]
-    spacing_mm = np.array(volumes[0].spacing_zyx_mm)
+    stored = read_as_stored(study.reference.files[case])
+    volumes = [
+        _upright(volume, stored.grid)
+        for volume in (stored, *(read_as_stored(m.predictions[case]) for m in study.models))
+    ]
+    spacing_mm = np.array(volumes[0].grid.spacing_xyz_mm[::-1])
     place = _place(volumes, region, study.scoring.labels.ignore)
     extent_mm = np.array([cut.stop - cut.start for cut in place]) * spacing_mm
     field_mm = max(MIN_FIELD_MM, _MARGIN * extent_mm[1:].max())
@@ -100,19 +104,20 @@ def exhibit(study: Study, region: Region, case: str, reason: str, dice: pd.Serie
     return Exhibit(case, reason, float((x.stop - x.start) * spacing_mm[2]), panels)
 
 
-def _upright(volume: Mask, grid: Mask) -> Mask:
+def _upright(volume: Volume, grid: Grid) -> Volume:
     """Turned and flipped so that z runs to the head, y to the back and x to the patient's left."""
-    if not grid.placements or 1 in grid.voxels_zyx.shape:
+    if 1 in grid.size_xyz or not np.isfinite(grid.direction).all():
         return volume
-    turns = orientations.io_orientation(grid.placements[0])
+    turns = orientations.io_orientation(grid.affine)
     if np.isnan(turns).any():
         return volume
-    spacing_xyz_mm = np.array(grid.spacing_zyx_mm[::-1])[np.argsort(turns[:, 0])]
-    voxels_zyx = orientations.apply_orientation(volume.voxels_zyx.T, turns).T
-    return replace(volume, voxels_zyx=voxels_zyx, spacing_zyx_mm=tuple(spacing_xyz_mm[::-1]), placements=())
+    voxels_xyz = orientations.apply_orientation(volume.voxels_zyx.T, turns)
+    return Volume(
+        voxels_xyz.T, Grid.at(voxels_xyz.shape, np.take(grid.spacing_xyz_mm, np.argsort(turns[:, 0])).tolist())
+    )
 
 
-def _place(volumes: Sequence[Mask], region: Region, ignore: int | None) -> Box:
+def _place(volumes: Sequence[Volume], region: Region, ignore: int | None) -> Box:
     """The tight box round the occupied part with the most wrong voxels, or of equals the most voxels."""
     candidates = []
     for box in occupied_boxes(*(volume.voxels_zyx for volume in volumes)):
@@ -130,14 +135,14 @@ def _centred(cut: slice, length: int, size: int) -> slice:
     return slice(start, min(size, start + length))
 
 
-def _backdrop(study: Study, case: str, grid: Mask, box: Box) -> tuple[np.ndarray, tuple[float, float]]:
+def _backdrop(study: Study, case: str, reference: Volume, box: Box) -> tuple[np.ndarray, tuple[float, float]]:
     """The first channel within `box` and its window, or black where the dataset's images are not at hand."""
     file = _image_file(study, case)
     if file is None:
         return np.zeros([cut.stop - cut.start for cut in box[1:]]), (0, 1)
-    image = read_mask(file)
-    check_same_grid(grid, image, by_index=True)
-    grey = _upright(image, grid).voxels_zyx[box][0]
+    image = read_as_stored(file)
+    require_same_grid(reference, image, by_index=True)
+    grey = _upright(image, reference.grid).voxels_zyx[box][0]
     is_ct = str(study.reference.dataset_json.get("channel_names", {}).get("0")).lower() == "ct"
     low, high = np.nanpercentile(grey, [0.5, 99.5])
     return grey, LUNG_WINDOW_HU if is_ct and low < -500 else (low, high)

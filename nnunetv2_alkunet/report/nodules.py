@@ -5,20 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from nnunetv2_alkunet.imaging import AIR_HU, Grid, Scan, Volume, crop_grid, resample, resample_mask
-from nnunetv2_alkunet.measurement.intervals import COVERAGE_PERCENT
-from nnunetv2_alkunet.measurement.nodule import SOLID_FROM_HU
+from nnunetv2_alkunet.nodules.intervals import COVERAGE_PERCENT
+from nnunetv2_alkunet.nodules.measurements import SOLID_FROM_HU
+from nnunetv2_alkunet.nodules.nodule import Nodule
+from nnunetv2_alkunet.nodules.views import draw_views
 from nnunetv2_alkunet.report.page import data_uri, write_page
-from nnunetv2_alkunet.report.pictures import PREDICTION_COLOUR, slice_picture, surface_picture
 from nnunetv2_alkunet.report.table import Table
 
 MOST_PICTURED = 500
-_SMALLEST_FIELD_MM, _FIELD_A_NODULE = 40.0, 1.8
-_SIDE_PX, _SURFACE_VOXELS = 256, 32
-# For each plane: the axis (x, y, z) that it is thin in, and whether the head must be turned to the top.
-_PLANES = {"Axial": (2, False), "Coronal": (1, True), "Sagittal": (0, True)}
 _FIGURES = {
     "long_axis_mm": "Long axis, mm",
     "short_axis_mm": "Short axis, mm",
@@ -27,33 +21,13 @@ _FIGURES = {
 }
 
 
-@dataclass(frozen=True)
-class Pictures:
-    """Each view as a `data:` address."""
-
-    field_mm: float
-    views: Mapping[str, str]
-
-
-def nodule_pictures(scan: Scan, mask: Volume) -> Pictures:
-    """Through the nodule's middle, along the patient's axes however the scan is stored, as radiologists view them."""
-    points_xyz_mm = mask.grid.to_point_mm(np.argwhere(mask.voxels_zyx)[:, ::-1])
-    extent_mm = float(np.ptp(points_xyz_mm, axis=0).max() + max(mask.grid.spacing_xyz_mm))
-    middle_xyz_mm = (points_xyz_mm.min(0) + points_xyz_mm.max(0)) / 2
-    field_mm = max(_SMALLEST_FIELD_MM, _FIELD_A_NODULE * extent_mm)
-    cube = crop_grid(scan.grid, middle_xyz_mm, size=_SIDE_PX, spacing_mm=field_mm / _SIDE_PX)
-    pngs = {}
-    for name, (thin_axis, head_up) in _PLANES.items():
-        plane = _middle_plane(cube, thin_axis)
-        image_yx, mask_yx = (
-            each.voxels_zyx.squeeze()[:: -1 if head_up else 1]
-            for each in (resample(scan, plane, fill=AIR_HU), resample_mask(mask, plane))
-        )
-        pngs[name] = slice_picture(image_yx, [(mask_yx, PREDICTION_COLOUR)], (1, 1), side_px=_SIDE_PX)
-    step_mm = 1.2 * extent_mm / _SURFACE_VOXELS
-    near = Grid((_SURFACE_VOXELS,) * 3, (step_mm,) * 3, tuple(middle_xyz_mm - step_mm * (_SURFACE_VOXELS - 1) / 2))
-    pngs["Surface"] = surface_picture(resample_mask(mask, near).voxels_zyx, near.spacing_xyz_mm, field_mm=field_mm)
-    return Pictures(field_mm, {name: data_uri(png, "image/png") for name, png in pngs.items()})
+def pictures_of(nodules: Sequence[Nodule]) -> list[dict[str, Any]]:
+    """For each, the views' width and their `data:` addresses. They are drawn in the order of the slices."""
+    drawn = {each: draw_views(each.scan, each.mask) for each in sorted(nodules, key=lambda each: each.box[0].start)}
+    return [
+        {"field_mm": field_mm, "views": {name: data_uri(png, "image/png") for name, png in pngs.items()}}
+        for field_mm, pngs in map(drawn.__getitem__, nodules)
+    ]
 
 
 @dataclass(frozen=True)
@@ -62,18 +36,18 @@ class NoduleReport:
 
     rows: list[Mapping[str, Any]] = field(default_factory=list)
     models: list[Mapping[str, Any]] = field(default_factory=list)
-    pictures: dict[tuple[str, int], Pictures] = field(default_factory=dict)
+    pictures: dict[tuple[str, int], Mapping[str, Any]] = field(default_factory=dict)
 
     @property
     def room(self) -> int:
         return MOST_PICTURED - len(self.pictures)
 
-    def add(self, rows: Sequence[Mapping[str, Any]], model: Mapping[str, Any], pictures: Sequence[Mapping]) -> None:
-        """One scan's rows of `nodules.csv`, its model's name, scores and credit, and its pictures from nodule 1 on."""
-        self.rows.extend(rows)
-        self.models.extend([model] * (model not in self.models))
-        for number, each in enumerate(pictures[: self.room], start=1):
-            self.pictures[rows[0]["scan"], number] = Pictures(**each)
+    def add(self, scan: Mapping[str, Any]) -> None:
+        """One scan's `rows` of `nodules.csv`, its `model`'s name, scores and credit, and its nodules' `pictures`."""
+        self.rows.extend(scan["rows"])
+        self.models.extend([scan["model"]] * (scan["model"] not in self.models))
+        for number, each in enumerate(scan["pictures"][: self.room], start=1):
+            self.pictures[scan["rows"][0]["scan"], number] = each
 
     def write(self, file: Path) -> None:
         scans: dict[str, list[Mapping[str, Any]]] = {}
@@ -88,12 +62,6 @@ class NoduleReport:
             coverage=COVERAGE_PERCENT,
             solid_from_hu=SOLID_FROM_HU,
         )
-
-
-def _middle_plane(cube: Grid, thin_axis_xyz: int) -> Grid:
-    box = list(cube.whole)
-    box[2 - thin_axis_xyz] = slice(_SIDE_PX // 2, _SIDE_PX // 2 + 1)
-    return cube.part(tuple(box))
 
 
 def _table(rows: Sequence[Mapping[str, Any]], number: int) -> Table:

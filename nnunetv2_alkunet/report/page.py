@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from nnunetv2_alkunet.files import written_whole
+from nnunetv2_alkunet.core.files import written_whole
 
 
 def data_uri(content: bytes | str, media_type: str) -> str:

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from nnunetv2_alkunet.evaluation.comparison import PAPER_SIDE
 from nnunetv2_alkunet.evaluation.metrics import DSC, OVERLAP, UNDEFINED
 from nnunetv2_alkunet.evaluation.subgroups import DIAMETER, RATINGS, THICKNESS
-from nnunetv2_alkunet.report.costs import PAPER_SIDE
 from nnunetv2_alkunet.report.score_tables import Columns, Records, distinct, mean_and_deviation
 from nnunetv2_alkunet.report.table import Table
 

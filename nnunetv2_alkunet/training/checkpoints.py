@@ -10,12 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nnunetv2_alkunet.errors import AlkunetError
-from nnunetv2_alkunet.files import written_whole
-from nnunetv2_alkunet.paths import superseded_name
-from nnunetv2_alkunet.versions import require_readable
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.files import require_readable, written_whole
 
-FORMAT_VERSION = 1  # of the "alkunet" entry, beside nnU-Net's own
+FORMAT_VERSION = 2  # of the "alkunet" entry, beside nnU-Net's own
 FINAL, LATEST, BEST = "checkpoint_final.pth", "checkpoint_latest.pth", "checkpoint_best.pth"
 
 
@@ -25,8 +23,9 @@ def read_checkpoint(file: Path) -> dict[str, Any]:
         checkpoint = torch.load(file, map_location="cpu", weights_only=False, mmap=True)
     except (RuntimeError, OSError, pickle.UnpicklingError) as error:
         raise AlkunetError(f"{file} is missing, cut short or no checkpoint: {error}") from error
-    if "alkunet" in checkpoint:
-        require_readable(checkpoint["alkunet"].get("format_version"), FORMAT_VERSION, file)
+    own = checkpoint.get("alkunet")
+    if own and require_readable(own.get("format_version"), FORMAT_VERSION, file) == 1:
+        own["is_for_clicks"] = checkpoint["trainer_name"].startswith("nnUNetTrainerALKUNetClick")
     return checkpoint
 
 
@@ -39,14 +38,6 @@ def stored_checkpoints(model_folder: Path) -> Iterator[Path]:
     """The most advanced checkpoint of each fold."""
     for fold in sorted(model_folder.glob("fold_*")):
         yield from [fold / name for name in (FINAL, LATEST, BEST) if (fold / name).is_file()][:1]
-
-
-def set_aside(fold_folder: Path) -> Path:
-    """Move an earlier run's folder away in one step, so that none of it can pass for the new run's."""
-    place = superseded_name(fold_folder)
-    fold_folder.rename(place)
-    fold_folder.mkdir(exist_ok=True)  # another rank may have been quicker
-    return place
 
 
 class CheckpointWriter:

@@ -14,14 +14,14 @@ import torch.nn.functional as F
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from nnunetv2_alkunet.devices import sent
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.imaging.cropping import middle_of
 from nnunetv2_alkunet.training.batches import ResidentBatches
+from nnunetv2_alkunet.training.devices import to_device
 from nnunetv2_alkunet.training.intensity import SPACE, Change, add_noise, apply_changes, blur
 from nnunetv2_alkunet.training.objective import Objective
 from nnunetv2_alkunet.training.placement import AugmentedSampling
 from nnunetv2_alkunet.training.resident import Placements
-from nnunetv2_alkunet.training.views import middle_of
 
 LARGEST_CASE_SIDE = 96
 EMPTY_SHARE = 0.27  # of clicks are on no nodule, where the case has room for one
@@ -31,6 +31,12 @@ LABEL_CUT = 0.47  # at a half, interpolation would shrink small nodules
 PRESENCE_WEIGHT = 0.1
 LARGE_SHARE = 0.12  # of views go to nodules drawn by their size, since large ones are few and differ most
 FILLED_SHARES = (0.5, 0.85)  # of a view's side that a large nodule spans once it fits: either side of `segment`'s
+
+# Each of these is the share of views that it applies to.
+ANYWHERE_INSIDE_SHARE, MISSED_SHARE, SLAB_SHARE, IN_AIR_SHARE = 0.3, 0.1, 0.5, 0.12
+BRIGHTEST_SHARE, EMPTY_ZOOMED_SHARE, FITTED_SHARE, TURNED_SHARE = 0.6, 0.12, 0.7, 0.5
+THICKENED_SHARE, BLURRED_SHARE, NOISY_SHARE = 0.12, 0.08, 0.2
+MISS_VOXELS, JITTER_VOXELS = 2.5, 0.6  # standard deviations
 
 
 class ClickObjective(Objective):
@@ -85,8 +91,9 @@ class ClickBatches(ResidentBatches):
 
         # On a nodule: its centre, as after re-centring, or any of its voxels, or a miss.
         inside = np.array([rng.choice(self.cases.foreground_zyx[each][0]) for each in case])
-        click = np.where(some(0.3)[:, None], inside, (first + last) / 2)
-        click = np.rint(click + rng.normal(size=(count, 3)) * np.where(some(0.1), 2.5, 0.6)[:, None])
+        click = np.where(some(ANYWHERE_INSIDE_SHARE)[:, None], inside, (first + last) / 2)
+        offsets = rng.normal(size=(count, 3)) * np.where(some(MISSED_SHARE), MISS_VOXELS, JITTER_VOXELS)[:, None]
+        click = np.rint(click + offsets)
 
         # The slab lies across one axis: beyond the nodule for an empty click, and else round it.
         axis, above = rng.integers(3, size=count), some(0.5)
@@ -95,33 +102,34 @@ class ClickBatches(ResidentBatches):
         start = click[rows, axis] - rng.integers(CLEARANCE, SLAB_SIDE - CLEARANCE, count, endpoint=True)
         round_it = np.minimum(start, before).clip(0), np.maximum(start + SLAB_SIDE, after).clip(max=end)
         beyond_it = np.where(above, after, 0), np.where(above, end, before)
-        slab = np.where(empty, beyond_it, np.where(some(0.5), round_it, (0 * end, end)))
+        slab = np.where(empty, beyond_it, np.where(some(SLAB_SHARE), round_it, (0 * end, end)))
         low[rows, axis], high[rows, axis] = slab
 
         inset = (high - low) // 4
         inset[rows, axis] = CLEARANCE
         anywhere = np.rint(rng.uniform(low + inset, np.maximum(high - inset, low + inset), (CANDIDATES, count, 3)))
-        anywhere = np.where(some(0.6)[:, None], anywhere, anywhere[0])
+        anywhere = np.where(some(BRIGHTEST_SHARE)[:, None], anywhere, anywhere[0])
         candidates = np.where(empty[:, None], anywhere, click).transpose(1, 0, 2)
 
         # A large nodule is first seen too close, and then from far enough to fit. What is no nodule may be, too.
         fitting = (((last - first + 1) / size_zyx).max(1) / rng.uniform(*FILLED_SHARES, count)).clip(1)
-        zoom = np.where(empty, np.where(some(0.12), rng.uniform(1, 2, count), 1), np.where(some(0.7), fitting, 1))
+        empty_zoom = np.where(some(EMPTY_ZOOMED_SHARE), rng.uniform(1, 2, count), 1)
+        zoom = np.where(empty, empty_zoom, np.where(some(FITTED_SHARE), fitting, 1))
         matrix = zoom[:, None, None] * np.eye(3)
         if isinstance(self.sampling, AugmentedSampling):
             matrix = matrix @ _turns(count, rng)
-        return Views(case, candidates, matrix, low, high, some(0.12))
+        return Views(case, candidates, matrix, low, high, some(IN_AIR_SHARE))
 
     def cut(self, views: Views, size_zyx: Sequence[int]) -> tuple[Tensor, Tensor]:
         """Images (n, 1, *size) and labels (n, 1, *size), with the click at voxel `size // 2`."""
         device = self.cases.device
-        sources = self._stack.index_select(0, sent(views.case, device))
-        click = _most_prominent(sources[:, :1], sent(views.candidates_zyx, device))
+        sources = self._stack.index_select(0, to_device(views.case, device))
+        click = _most_prominent(sources[:, :1], to_device(views.candidates_zyx, device))
         steps = torch.cartesian_prod(*(torch.arange(side, device=device) - side // 2 for side in size_zyx)).float()
-        low, span = (sent(each[:, None], device) for each in (views.low_zyx, views.high_zyx - views.low_zyx))
-        offset = steps @ sent(views.matrix, device).mT + (click - low)
+        low, span = (to_device(each[:, None], device) for each in (views.low_zyx, views.high_zyx - views.low_zyx))
+        offset = steps @ to_device(views.matrix, device).mT + (click - low)
         values = _sampled(sources, low + span - (offset.remainder(2 * span) - span).abs())
-        air = ((offset < -0.5) | (offset > span + 0.5)).any(2) & sent(views.in_air[:, None], device)
+        air = ((offset < -0.5) | (offset > span + 0.5)).any(2) & to_device(views.in_air[:, None], device)
         images, labels = torch.where(air, self.air, values[:, 0]), (values[:, 1] > LABEL_CUT) & ~air
         return images.view(-1, 1, *size_zyx), labels.view(-1, 1, *size_zyx).to(torch.int16)
 
@@ -152,7 +160,7 @@ class ClickBatches(ResidentBatches):
 
 def _turns(count: int, rng: np.random.Generator) -> np.ndarray:
     """Mirrorings and swaps of x and y. Half also turn and scale; the rest stay on the grid, and so stay sharp."""
-    free = rng.random(count) < 0.5
+    free = rng.random(count) < TURNED_SHARE
     about_z = np.where(free, rng.uniform(0, 360, count), 90 * rng.integers(4, size=count))
     tilts = rng.uniform(-20, 20, (count, 2)) * free[:, None]
     turn = Rotation.from_euler("xyz", np.column_stack([about_z, tilts]), degrees=True).as_matrix()  # "x" is axis 0
@@ -162,13 +170,13 @@ def _turns(count: int, rng: np.random.Generator) -> np.ndarray:
 
 def _sampled(sources: Tensor, index_zyx: Tensor) -> Tensor:
     """Sources (n, channels, z, y, x) at positions (n, m, 3), trilinearly: (n, channels, m)."""
-    grid = (index_zyx * sent(2 / (np.array(sources.shape[2:]) - 1), sources.device) - 1).flip(2)
+    grid = (index_zyx * to_device(2 / (np.array(sources.shape[2:]) - 1), sources.device) - 1).flip(2)
     return F.grid_sample(sources, grid[:, None, None], padding_mode="border", align_corners=True)[:, :, 0, 0]
 
 
 def _most_prominent(images: Tensor, candidates_zyx: Tensor) -> Tensor:
     """Of each image's candidates, the one that is brightest against points three voxels away: (n, 1, 3)."""
-    star = sent(np.vstack([np.zeros(3), 3 * np.eye(3), -3 * np.eye(3)]), images.device)
+    star = to_device(np.vstack([np.zeros(3), 3 * np.eye(3), -3 * np.eye(3)]), images.device)
     values = _sampled(images, (candidates_zyx[:, :, None] + star).flatten(1, 2)).view(len(images), -1, len(star))
     best = (values[:, :, 0] - values[:, :, 1:].mean(2)).argmax(1)
     return candidates_zyx.take_along_dim(best[:, None, None], dim=1)
@@ -180,9 +188,9 @@ def _degrade(images: Tensor, rng: np.random.Generator) -> None:
     noise = partial(add_noise, source=torch.Generator(images.device).manual_seed(int(rng.integers(2**63))))
     changes = []
     for transform, share, parameters in (
-        (thicken_slices, 0.12, np.column_stack([rng.uniform(2, 5, count), rng.random(count)])),
-        (blur, 0.08, rng.uniform(0.4, 0.8, (count, 1)).repeat(3, axis=1)),
-        (noise, 0.2, rng.uniform(0, 0.25, count)),
+        (thicken_slices, THICKENED_SHARE, np.column_stack([rng.uniform(2, 5, count), rng.random(count)])),
+        (blur, BLURRED_SHARE, rng.uniform(0.4, 0.8, (count, 1)).repeat(3, axis=1)),
+        (noise, NOISY_SHARE, rng.uniform(0, 0.25, count)),
     ):
         chosen = np.flatnonzero(rng.random(count) < share)
         changes.append(Change(transform, chosen, parameters[chosen]))
@@ -199,4 +207,4 @@ def thicken_slices(volumes: Tensor, thickness_and_phase: np.ndarray) -> Tensor:
     weight = average.sum(2, keepdims=True)
     matrix = spread.transpose(0, 2, 1) @ (average / weight.clip(1e-9))
     matrix /= matrix.sum(2, keepdims=True)
-    return (sent(matrix, volumes.device) @ volumes.flatten(2)).view_as(volumes)
+    return (to_device(matrix, volumes.device) @ volumes.flatten(2)).view_as(volumes)

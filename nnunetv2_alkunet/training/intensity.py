@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nnunetv2_alkunet.devices import sent
+from nnunetv2_alkunet.training.devices import to_device
 
 SPACE = (1, 2, 3)
 TINY = 1e-7
@@ -60,7 +60,7 @@ def apply_changes(images: Tensor, changes: Sequence[Change]) -> None:
     volumes = images.view(-1, *images.shape[2:])
     for change in changes:
         if len(change.volumes):
-            rows = sent(change.volumes, images.device)
+            rows = to_device(change.volumes, images.device)
             volumes.index_copy_(0, rows, change.transform(volumes.index_select(0, rows), change.parameters))
 
 
@@ -74,7 +74,7 @@ def blur(volumes: Tensor, sigma_zyx: np.ndarray) -> Tensor:
     reach = int(radius.max())
     offset = np.arange(-reach, reach + 1)
     taps = np.exp(-0.5 * (offset / sigma_zyx[..., None]) ** 2) * (np.abs(offset) <= radius)
-    weights = sent(taps / taps.sum(-1, keepdims=True), volumes.device)
+    weights = to_device(taps / taps.sum(-1, keepdims=True), volumes.device)
     shifts = [_reflected_shifts(length, reach, volumes.device) for length in volumes.shape[1:]]
     return _along_axes(volumes, [torch.tensordot(weights[:, axis], shifts[axis], 1) for axis in range(3)])
 
@@ -114,7 +114,7 @@ def inverted_gamma(volumes: Tensor, exponent: np.ndarray) -> Tensor:
 
 
 def _each(values: np.ndarray, volumes: Tensor) -> Tensor:
-    return sent(values, volumes.device)[:, None, None, None]
+    return to_device(values, volumes.device)[:, None, None, None]
 
 
 def _along_axes(volumes: Tensor, matrices_zyx: Sequence[Tensor]) -> Tensor:
@@ -127,10 +127,10 @@ def _along_axes(volumes: Tensor, matrices_zyx: Sequence[Tensor]) -> Tensor:
 @cache
 def _reflected_shifts(length: int, reach: int, device: torch.device) -> Tensor:
     source = np.pad(np.arange(length), reach, mode="reflect")
-    return sent(np.eye(length)[np.lib.stride_tricks.sliding_window_view(source, length)], device)
+    return to_device(np.eye(length)[np.lib.stride_tricks.sliding_window_view(source, length)], device)
 
 
 @cache
 def _down_and_up(length: int, coarse: int, device: torch.device) -> Tensor:
     down = F.interpolate(torch.eye(length)[None], coarse, mode="nearest-exact")
-    return sent(F.interpolate(down, length, mode="linear")[0].T.contiguous(), device)
+    return to_device(F.interpolate(down, length, mode="linear")[0].T.contiguous(), device)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nnunetv2_alkunet.devices import sent
+from nnunetv2_alkunet.training.devices import to_device
 
 OUTSIDE = -1  # nnU-Net's label for what lies beyond a case, or beyond its non-zero region
 
@@ -63,7 +63,7 @@ class ResidentCases:
         labels = self._labels.new_empty(count, *size_zyx)
         for chosen, method in ((on_grid, self._copied), (~on_grid, self._resampled)):
             if chosen.any():
-                rows = sent(np.flatnonzero(chosen), self.device)
+                rows = to_device(np.flatnonzero(chosen), self.device)
                 cut_image, cut_labels = method(
                     placements.case[chosen], corner[chosen], placements.matrix[chosen], size_zyx
                 )
@@ -107,7 +107,7 @@ class ResidentCases:
 
     def _each(self, values: np.ndarray) -> Tensor:
         """(n, ...) to (..., n, 1, 1, 1) on the device: one value for all the voxels of a patch."""
-        return sent(values, self.device).movedim(0, -1)[..., None, None, None]
+        return to_device(values, self.device).movedim(0, -1)[..., None, None, None]
 
     def _steps(self, size: Sequence[int]) -> list[Tensor]:
         z, y, x = (torch.arange(length, device=self.device) for length in size)

@@ -6,8 +6,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from nnunetv2_alkunet.devices import mixed_precision
 from nnunetv2_alkunet.training.captured import Captured
+from nnunetv2_alkunet.training.devices import mixed_precision
 from nnunetv2_alkunet.training.recipe import Recipe
 
 MAX_GRADIENT_NORM = 12  # nnU-Net's

@@ -9,7 +9,7 @@ from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
 
 from nnunetv2_alkunet.baselines import NAMES, architectures
 from nnunetv2_alkunet.baselines.windows import WindowAttention
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 
 NARROW = {name: {"width": 4} for name in NAMES} | {"swinunetr": {"width": 12, "window": 2}, "nnformer": {"width": 48}}
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from dataset_conversion import ConversionSettings, convert_luna16
 from dataset_conversion.phantoms import write_phantom_luna16
 from nnunetv2_alkunet.baselines import NAMES
-from nnunetv2_alkunet.evaluation.masks import read_mask
+from nnunetv2_alkunet.imaging import read_as_stored
 from tests.baselines.test_baselines import NARROW, build
 
 SIDE, HELD_OUT, MOST_STEPS = 16, 16, 150
@@ -22,7 +22,9 @@ def phantoms(tmp_path_factory):
     settings = ConversionSettings(size=SIDE, spacing_mm=1.5)
     convert_luna16(folder / "scans", folder / "scans/xml", 1, settings, raw=folder, workers=1)
     images, labels = (
-        torch.from_numpy(np.stack([read_mask(file).voxels_zyx for file in sorted(folder.glob(f"Dataset*/{part}/*"))]))
+        torch.from_numpy(
+            np.stack([read_as_stored(file).voxels_zyx for file in sorted(folder.glob(f"Dataset*/{part}/*"))])
+        )
         for part in ("imagesTr", "labelsTr")
     )
     return (images.float() + 300) / 450, labels.long()

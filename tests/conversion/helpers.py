@@ -5,8 +5,8 @@ import numpy as np
 
 from dataset_conversion import ConversionSettings, convert_luna16
 from dataset_conversion.lidc_xml import Contour
+from nnunetv2_alkunet.core.tables import read_table
 from nnunetv2_alkunet.imaging import read_volume
-from nnunetv2_alkunet.tables import read_table
 from tests.imaging.dicom_files import write_series
 
 FIRST, SECOND = "2.25.10000", "2.25.10001"

@@ -9,7 +9,7 @@ import pytest
 
 from dataset_conversion import cases, convert_luna16, convert_pairs
 from dataset_conversion.destination import Destination
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.imaging import Volume, read_volume, write_volume
 from tests.conversion.helpers import FIRST, contents, convert
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from dataset_conversion import ConversionSettings, convert_lidc
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from tests.conversion.helpers import FIRST, assert_same_crops, convert, download, rows_of
 
 SMALL = ConversionSettings(size=24)

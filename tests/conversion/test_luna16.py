@@ -9,10 +9,10 @@ from PIL import Image
 from dataset_conversion import ConversionSettings
 from dataset_conversion.lidc_xml import Read
 from dataset_conversion.phantom_xml import write_lidc_xml
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.tables import read_table, write_table
+from nnunetv2_alkunet.datasets.patients import read_patients
 from nnunetv2_alkunet.imaging import AIR_HU, Grid, Volume, read_volume, write_volume
-from nnunetv2_alkunet.patients import read_patients
-from nnunetv2_alkunet.tables import read_table, write_table
 from tests.conversion.helpers import FIRST, SECOND, contents, convert, image_of, label_of, rows_of, square
 
 

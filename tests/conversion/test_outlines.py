@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from dataset_conversion.lidc_xml import Read, Reading
 from dataset_conversion.outlines import outlined_nodules
 from dataset_conversion.phantom_xml import trace_outlines
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.imaging import Grid
 from tests.conversion.helpers import square
 

@@ -6,7 +6,7 @@ import pytest
 import SimpleITK as sitk
 
 from dataset_conversion import ConversionSettings, convert_pairs
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.imaging import Grid, Volume, write_volume
 from tests.conversion import helpers
 from tests.conversion.helpers import image_of, label_of, rows_of

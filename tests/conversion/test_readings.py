@@ -10,7 +10,7 @@ from dataset_conversion import readings
 from dataset_conversion.lidc_xml import Read
 from dataset_conversion.phantom_xml import write_lidc_xml
 from dataset_conversion.readings import load_readings
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from tests.conversion.helpers import square
 
 UID = "2.25.1"

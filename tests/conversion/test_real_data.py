@@ -14,12 +14,12 @@ import SimpleITK as sitk
 from dataset_conversion import ConversionSettings, convert_lidc, convert_luna16
 from dataset_conversion.lidc_xml import RATINGS
 from dataset_conversion.luna16 import _PATIENT_OF_SERIES, nodule_at
-from dataset_conversion.masks import read_lungs
 from dataset_conversion.outlines import group_reads, outlined_nodules
 from dataset_conversion.readings import load_readings
+from nnunetv2_alkunet.core.tables import read_table, write_table
+from nnunetv2_alkunet.formats.points import read_annotations
 from nnunetv2_alkunet.imaging import Grid, Volume, open_scan, read_volume, write_volume
-from nnunetv2_alkunet.imaging.annotations import read_annotations
-from nnunetv2_alkunet.tables import read_table, write_table
+from nnunetv2_alkunet.imaging.masks import read_lungs
 from tests.conversion.helpers import assert_same_crops, image_of, label_of, rows_of
 
 

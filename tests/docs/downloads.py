@@ -7,8 +7,8 @@ import numpy as np
 
 from dataset_conversion import ConversionSettings, convert_luna16
 from dataset_conversion.phantoms import write_phantom_luna16
+from nnunetv2_alkunet.core.tables import write_table
 from nnunetv2_alkunet.imaging import Volume, write_volume
-from nnunetv2_alkunet.tables import write_table
 from tests.conversion.helpers import download
 from tests.imaging.dicom_files import write_series
 from tests.segmenting.scenes import FIRST, GRID, two_balls

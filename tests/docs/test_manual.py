@@ -1,7 +1,7 @@
 """The manual's commands and examples, run in a reader's order on phantoms.
 
 Bash runs the shell blocks, and hands each of nnU-Net's and our commands over to `Workspace.run`. Installing, `make` and
-the demo have tests of their own, and the benchmark scripts need hours, so only their words are checked.
+the demo have tests of their own, and so have the benchmark scripts, whose options alone are parsed here.
 """
 
 import json
@@ -16,6 +16,7 @@ import pytest
 
 from nnunetv2_alkunet import experiment
 from tests.docs.downloads import lay_out
+from tests.docs.scripts import options_of
 from tests.docs.shortening import more_arguments, shorten_training
 from tests.nnunet import Workspace
 
@@ -60,8 +61,7 @@ class Reader:
         if name == "make":
             subprocess.run(["make", "--dry-run", *arguments], cwd=ROOT, check=True, capture_output=True)
         elif name == "python":
-            script = (ROOT / arguments[0]).read_text(encoding="utf-8")
-            assert all(f'"{word}"' in script for word in arguments if word.startswith("--")), arguments
+            assert options_of(*arguments)
         elif name != "pip" and arguments != ("demo",):
             self.workspace.run(name, *arguments, *more_arguments(name, *arguments))
 

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,16 +6,18 @@ from scipy import ndimage
 
 from nnunetv2_alkunet.evaluation.boxes import occupied_boxes
 from nnunetv2_alkunet.evaluation.case import Scoring, score_case
-from nnunetv2_alkunet.evaluation.labels import Labels
-from nnunetv2_alkunet.evaluation.masks import Mask
+from nnunetv2_alkunet.evaluation.labels import Labels, describe_labels
+from nnunetv2_alkunet.imaging import Grid, Volume
 from tests.evaluation.masks import ball
 
 SEEDS = st.integers(0, 2**32)
 
 
 def score(reference, prediction, spacing=(1, 1, 1), ignore=None, tolerance_mm=1.0):
-    volumes = (Mask(Path("case"), voxels, spacing) for voxels in (reference, prediction))
-    return score_case(*volumes, Scoring(Labels.from_values([1], ignore), tolerance_mm=tolerance_mm))[1]
+    volumes = (Volume(voxels, Grid.at(voxels.shape[::-1], spacing[::-1])) for voxels in (reference, prediction))
+    return score_case(
+        *volumes, Scoring(Labels.from_dataset_json(describe_labels([1], ignore)), tolerance_mm=tolerance_mm)
+    )[1]
 
 
 def scattered(random, shape):

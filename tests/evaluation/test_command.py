@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from nnunetv2_alkunet.cli.main import app
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.evaluation import batch
 from nnunetv2_alkunet.evaluation.score_table import read_scores
 from tests.evaluation.masks import ball, write_json, write_masks

@@ -1,26 +1,24 @@
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.evaluation.case import Scoring
-from nnunetv2_alkunet.evaluation.labels import Labels
-from nnunetv2_alkunet.evaluation.masks import Mask
+from nnunetv2_alkunet.evaluation.labels import Labels, describe_labels
 from nnunetv2_alkunet.evaluation.readers import ONE_OTHER, OTHERS, RADIOLOGIST, score_against_readers
 from nnunetv2_alkunet.evaluation.subgroups import rating_level, read_characteristics, subgroup_means
+from nnunetv2_alkunet.imaging import read_as_stored
 
 
 def line(digits):
-    return Mask(Path("case"), np.array([[list(map(int, digits))]], np.uint8), (1, 1, 1))
+    return read_as_stored(np.array([list(map(int, digits))], np.uint8))
 
 
 def test_each_reader_and_model_meets_the_consensus_of_the_other_readers():
     readers = [line("110001"), line("011000"), line("011100")]
     # Of two others, one is half: their consensus is 011100, 111100 and 111000 in turn. The last voxel is ignored.
     rows = score_against_readers(
-        line("011002"), readers, {"model": line("011001")}, Scoring(Labels.from_values([1], 2))
+        line("011002"), readers, {"model": line("011001")}, Scoring(Labels.from_dataset_json(describe_labels([1], 2)))
     )
     assert {(row["model"], row["against"]): row["Dice"] for row in rows} == pytest.approx(
         {

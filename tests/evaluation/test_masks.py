@@ -7,9 +7,10 @@ import pytest
 import SimpleITK as sitk
 import tifffile
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.evaluation import evaluate
-from nnunetv2_alkunet.evaluation.masks import check_same_grid, find_masks, read_mask
+from nnunetv2_alkunet.imaging import read_as_stored
+from nnunetv2_alkunet.imaging.masks import find_masks, require_same_grid
 from tests.evaluation.masks import ball, write_json, write_mask
 
 VOXELS = ball(3, (4, 6, 9), (10, 12, 14))
@@ -19,11 +20,11 @@ GRID = {"spacing_xyz": (0.7, 0.8, 2.5), "origin_xyz": (-170.3, 33.1, -900.7), "d
 @pytest.mark.parametrize("ending", [".nii.gz", ".nii", ".nrrd", ".mha", ".mhd"])
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float32])
 def test_formats_agree_on_voxels_and_grid(tmp_path, ending, dtype):
-    reference = read_mask(write_mask(tmp_path / "reference.nrrd", VOXELS, **GRID))
-    volume = read_mask(write_mask(tmp_path / f"mask{ending}", VOXELS.astype(dtype), **GRID))
+    reference = read_as_stored(write_mask(tmp_path / "reference.nrrd", VOXELS, **GRID))
+    volume = read_as_stored(write_mask(tmp_path / f"mask{ending}", VOXELS.astype(dtype), **GRID))
     np.testing.assert_array_equal(volume.voxels_zyx, VOXELS)
-    assert volume.spacing_zyx_mm == pytest.approx((2.5, 0.8, 0.7))
-    check_same_grid(reference, volume)
+    assert volume.grid.spacing_xyz_mm[::-1] == pytest.approx((2.5, 0.8, 0.7))
+    require_same_grid(reference, volume)
 
 
 @pytest.mark.parametrize("kind", [nibabel.Nifti1Image, nibabel.Nifti2Image])
@@ -35,9 +36,9 @@ def test_nifti_with_scaling_extension_metres_and_a_fourth_axis(tmp_path, kind, b
     image.header.set_xyzt_units("meter")
     image.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", b"drawn by hand"))
     nibabel.save(image, tmp_path / "mask.nii.gz")
-    volume = read_mask(tmp_path / "mask.nii.gz")
+    volume = read_as_stored(tmp_path / "mask.nii.gz")
     np.testing.assert_array_equal(volume.voxels_zyx, VOXELS)
-    assert volume.spacing_zyx_mm == pytest.approx((3, 2, 1))
+    assert volume.grid.spacing_xyz_mm[::-1] == pytest.approx((3, 2, 1))
 
 
 @pytest.mark.parametrize("ending", [b"", gzip.compress(b""), bytes(8)], ids=["none", "empty part", "zeros"])
@@ -45,7 +46,7 @@ def test_nifti_with_scaling_extension_metres_and_a_fourth_axis(tmp_path, kind, b
 def test_nifti_compressed_in_parts_or_padded(tmp_path, parts, ending):
     content = np.frombuffer(write_mask(tmp_path / "mask.nii", VOXELS).read_bytes(), np.uint8)
     (tmp_path / "mask.nii.gz").write_bytes(b"".join(map(gzip.compress, np.array_split(content, parts))) + ending)
-    np.testing.assert_array_equal(read_mask(tmp_path / "mask.nii.gz").voxels_zyx, VOXELS)
+    np.testing.assert_array_equal(read_as_stored(tmp_path / "mask.nii.gz").voxels_zyx, VOXELS)
 
 
 def test_a_mask_saved_again_by_itk_is_on_the_same_grid_when_sform_and_qform_differ(tmp_path):
@@ -54,9 +55,9 @@ def test_a_mask_saved_again_by_itk_is_on_the_same_grid_when_sform_and_qform_diff
     image.set_qform(np.eye(4), "scanner")
     nibabel.save(image, tmp_path / "a.nii")
     sitk.WriteImage(sitk.ReadImage(tmp_path / "a.nii"), tmp_path / "b.nii")
-    first, second = read_mask(tmp_path / "a.nii"), read_mask(tmp_path / "b.nii")
-    assert not np.allclose(*first.placements)
-    check_same_grid(first, second)
+    first, second = read_as_stored(tmp_path / "a.nii"), read_as_stored(tmp_path / "b.nii")
+    assert not first.grid.matches(first.other_grid)
+    require_same_grid(first, second)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +79,7 @@ def test_another_grid_is_refused_unless_compared_by_index(tmp_path, change, caus
 @pytest.mark.parametrize("ending", [".png", ".bmp", ".tif"])
 def test_a_picture_is_one_slice(tmp_path, ending):
     imageio.v3.imwrite(tmp_path / f"case{ending}", VOXELS[4])
-    np.testing.assert_array_equal(read_mask(find_masks(tmp_path)["case"]).voxels_zyx, VOXELS[4:5])
+    np.testing.assert_array_equal(read_as_stored(find_masks(tmp_path)["case"]).voxels_zyx, VOXELS[4:5])
 
 
 def test_a_tiff_stack_takes_its_spacing_from_the_json_beside_it(tmp_path):
@@ -101,4 +102,35 @@ def test_only_masks_are_listed(tmp_path):
 def test_a_broken_file_is_named(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(AlkunetError, match=f"{name} cannot be read"):
-        read_mask(tmp_path / name)
+        read_as_stored(tmp_path / name)
+
+
+def test_a_slicer_segmentation_pairs_with_a_mask_of_any_ending(tmp_path):
+    write_mask(tmp_path / "slicer/a.seg.nrrd", VOXELS, **GRID)
+    for ending in (".nii.gz", ".nrrd"):
+        write_mask(tmp_path / f"other{ending}/a{ending}", VOXELS, **GRID)
+        folders = tmp_path / "slicer", tmp_path / f"other{ending}"
+        assert [evaluate(*pair)["foreground_mean"]["Dice"] for pair in (folders, folders[::-1])] == [1, 1]
+
+
+def test_two_files_images_or_arrays_score_as_their_folders_do(tmp_path):
+    masks = VOXELS, np.roll(VOXELS, 1, axis=2)
+    files = [write_mask(tmp_path / f"{side}/a.nii.gz", mask, **GRID) for side, mask in zip("rp", masks, strict=True)]
+    expected = evaluate(tmp_path / "r", tmp_path / "p")["foreground_mean"]
+    assert 0.5 < expected["Dice"] < 1
+    for pair in (files, map(sitk.ReadImage, files), (nibabel.load(files[0]), sitk.ReadImage(files[1]))):
+        assert evaluate(*pair)["foreground_mean"] == pytest.approx(expected)
+    of_arrays = evaluate(masks[0] > 0, masks[1].astype(float))["foreground_mean"]
+    assert (of_arrays["Dice"], of_arrays["volume_ref_mm3"]) == (expected["Dice"], VOXELS.sum())
+    assert evaluate(0 * VOXELS, VOXELS)["foreground_mean"]["Dice"] == 0
+    with pytest.raises(AlkunetError, match="voxels where the reference has"):
+        evaluate(VOXELS, VOXELS[1:])
+
+
+def test_the_function_knows_a_folds_folder_as_the_command_does(tmp_path):
+    for case in "ab":
+        write_mask(tmp_path / f"labelsTr/{case}.nii.gz", VOXELS)
+    write_mask(tmp_path / "fold_1/validation/b.nii.gz", VOXELS)
+    write_json(tmp_path / "splits_final.json", [{"train": ["b"], "val": ["a"]}, {"train": ["a"], "val": ["b"]}])
+    (scored,) = evaluate(tmp_path / "labelsTr", tmp_path / "fold_1/validation")["metric_per_case"]
+    assert scored["case"] == "b"

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.evaluation.metrics import DSC, SURFACE
 from nnunetv2_alkunet.evaluation.statistics import fold_means, mean_interval, model_pairs, paired_differences
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.tables import write_table
 from nnunetv2_alkunet.experiment import Local, benchmark, process, running
-from nnunetv2_alkunet.tables import write_table
 from tests.evaluation.masks import ball, write_json, write_masks
 
 NAME = "Dataset007_Balls"

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.experiment.catalogue import ABLATIONS, NARROW, STOCK_EPOCHS, parse_models
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from nnunetv2_alkunet import ALKUNet
-from nnunetv2_alkunet.evaluation.masks import read_mask
 from nnunetv2_alkunet.experiment import process
-from nnunetv2_alkunet.report.costs import count_cost
-from nnunetv2_alkunet.report.findings import SHARED_RECIPE
+from nnunetv2_alkunet.imaging import read_as_stored
+from nnunetv2_alkunet.prediction.costs import count_cost
+from nnunetv2_alkunet.workflows.compare import SHARED_RECIPE
 from tests.evaluation.test_command import alkunet
 from tests.nnunet import STOCK_TRAINER, Workspace
 
@@ -50,7 +50,7 @@ def test_plan_train_ensemble_and_compare(tmp_path, monkeypatch):
         Path(model["folder"], "fold_1/validation", mask.name.replace(".nii.gz", ".npz")) for model in (stock, narrow)
     ]
     expected = sum(np.load(file)["probabilities"] for file in files).argmax(0)
-    np.testing.assert_array_equal(read_mask(mask).voxels_zyx, expected)
+    np.testing.assert_array_equal(read_as_stored(mask).voxels_zyx, expected)
 
     monkeypatch.setattr(process, "_run", None)
     assert "started" not in alkunet(*arguments)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.experiment import Slurm
 from nnunetv2_alkunet.experiment.process import run_job
 from tests.experiment.shell_job import ShellJob

@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
-from nnunetv2_alkunet.inference import pipeline
 from nnunetv2_alkunet.plugin.names import find_class
+from nnunetv2_alkunet.prediction import pipeline
 
 
 class nnUNetTrainerTwoSteps(nnUNetTrainer):

@@ -12,7 +12,7 @@ from filelock import FileLock
 from nnunetv2.utilities.crossval_split import generate_crossval_split
 
 from nnunetv2_alkunet import AlkunetError
-from nnunetv2_alkunet.experiment.jobs import program
+from nnunetv2_alkunet.core.paths import program
 from nnunetv2_alkunet.plugin.splits import ensure_split
 from tests.nnunet import TINY_NETWORK, TRAINER, Workspace
 
@@ -149,7 +149,7 @@ def test_without_a_table_the_names_keep_a_patients_nodules_together(tmp_path):
     ensure_split(tmp_path / "a.json", None, cases, 0)
     for fold in json.loads((tmp_path / "a.json").read_text()):
         assert not {case[:9] for case in fold["train"]} & {case[:9] for case in fold["val"]}
-    with pytest.raises(AlkunetError, match="fewer than 5 patients"):
+    with pytest.raises(AlkunetError, match="at least 5 patients, and there are 4"):
         ensure_split(tmp_path / "b.json", None, cases[:12], 0)
     unrelated = [f"lung_{number:03}" for number in range(12)]
     ensure_split(tmp_path / "c.json", None, unrelated, 0)
@@ -160,7 +160,7 @@ def test_a_patient_in_another_letter_case_is_still_a_leak(tmp_path):
     (tmp_path / "cases.csv").write_text("case,patient\na,P1\nb,p1\n")
     (tmp_path / "split.json").write_text('[{"train": ["a"], "val": ["b"]}]')
     with pytest.raises(AlkunetError, match="patients in both training and validation"):
-        ensure_split(tmp_path / "split.json", tmp_path / "cases.csv", ["a", "b"], 0)
+        ensure_split(tmp_path / "split.json", tmp_path, ["a", "b"], 0)
 
 
 def test_trainer_writes_a_split_by_patient(undisturbed):

@@ -14,7 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from dataset_conversion.phantoms import write_phantom_luna16
-from nnunetv2_alkunet.tables import read_table
+from nnunetv2_alkunet.core.tables import read_table
 from tests.nnunet import TINY_NETWORK, Workspace
 
 ROOT = Path("/tmp/stored")  # the records hold absolute paths

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from lxml import etree, html
 
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.tables import read_table, write_table
 from nnunetv2_alkunet.report import compare
-from nnunetv2_alkunet.tables import read_table, write_table
 from tests.evaluation.masks import ball, write_json, write_mask, write_masks
 from tests.evaluation.test_command import alkunet
 

@@ -1,5 +1,4 @@
 import io
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,11 +7,11 @@ from lxml import html
 from markdown_it import MarkdownIt
 from PIL import Image, ImageColor
 
-from nnunetv2_alkunet.evaluation.masks import Mask, read_mask
+from nnunetv2_alkunet.datasets.training_log import read_training
+from nnunetv2_alkunet.imaging import read_as_stored
+from nnunetv2_alkunet.imaging.pictures import slice_picture, surface_picture
 from nnunetv2_alkunet.report import gallery
-from nnunetv2_alkunet.report.pictures import slice_picture, surface_picture
 from nnunetv2_alkunet.report.table import Table
-from nnunetv2_alkunet.report.training import read_training
 from tests.evaluation.masks import ball, write_json, write_mask
 
 
@@ -62,15 +61,15 @@ def test_a_single_voxel_shows_and_high_z_is_on_top():
 
 def test_pictures_are_the_same_way_up_however_a_scan_is_stored(tmp_path):
     voxels = ball(2, (4, 6, 9))
-    flipped = read_mask(write_mask(tmp_path / "a.nii.gz", voxels[:, ::-1, ::-1].copy(), direction=(-1, -1, 1)))
-    np.testing.assert_array_equal(gallery._upright(flipped, flipped).voxels_zyx, voxels)
+    flipped = read_as_stored(write_mask(tmp_path / "a.nii.gz", voxels[:, ::-1, ::-1].copy(), direction=(-1, -1, 1)))
+    np.testing.assert_array_equal(gallery._upright(flipped, flipped.grid).voxels_zyx, voxels)
 
 
 def test_a_scan_is_pictured_where_most_voxels_are_wrong():
     large, small, ignored = (
         ball(r, centre, (40, 60, 60)) for r, centre in [(8, (10, 10, 10)), (2, (30, 50, 40)), (5, (30, 10, 40))]
     )
-    masks = [Mask(Path(), voxels, (1, 1, 1)) for voxels in (large + small + 2 * ignored, large + ignored)]
+    masks = [read_as_stored(voxels) for voxels in (large + small + 2 * ignored, large + ignored)]
     assert gallery._place(masks, 1, ignore=2) == (slice(28, 33), slice(48, 53), slice(38, 43))
 
 

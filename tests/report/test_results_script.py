@@ -1,10 +1,10 @@
 import pytest
 
 from benchmarks.results import read_results, result_tables
-from nnunetv2_alkunet.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.tables import write_table
 from nnunetv2_alkunet.evaluation.overlap import overlap_scores
 from nnunetv2_alkunet.evaluation.score_table import score_rows, write_scores
-from nnunetv2_alkunet.tables import write_table
 
 
 @pytest.fixture

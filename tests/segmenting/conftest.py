@@ -3,8 +3,8 @@ from functools import partial
 import pytest
 
 from nnunetv2_alkunet.imaging import write_volume
-from nnunetv2_alkunet.inference.segmenting.command import segment
-from nnunetv2_alkunet.measurement import VolumeIntervals
+from nnunetv2_alkunet.nodules.intervals import VolumeIntervals
+from nnunetv2_alkunet.workflows.segment import segment
 from tests.segmenting.scenes import threshold_model, two_balls
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from nnunetv2_alkunet.imaging import Grid, Volume
-from nnunetv2_alkunet.inference.segmenting.model import METADATA_KEY, Card
+from nnunetv2_alkunet.nodules.card import METADATA_KEY, Card
 
 LUNG_HU, BALL_HU = -850, 50
 GRID = Grid((90, 80, 40), (0.8, 0.8, 1.5), (10.0, 20.0, -100.0))

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 from nnunetv2_alkunet import AlkunetError
 from nnunetv2_alkunet.cli.main import app
+from nnunetv2_alkunet.formats.points import MOST_POINTS_A_SCAN
 from nnunetv2_alkunet.imaging import Volume, write_volume
-from nnunetv2_alkunet.inference.segmenting.points import MOST_POINTS_A_SCAN
 from tests.imaging.dicom_files import write_series
 from tests.segmenting.scenes import FIRST, GRID, threshold_model, two_balls
 

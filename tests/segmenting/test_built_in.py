@@ -12,11 +12,11 @@ import SimpleITK as sitk
 from dataset_conversion.luna16 import nodule_at
 from dataset_conversion.outlines import outlined_nodules
 from dataset_conversion.readings import load_readings
+from nnunetv2_alkunet.export import validation
+from nnunetv2_alkunet.formats.points import read_annotations
 from nnunetv2_alkunet.imaging import Grid, Volume, open_scan, read_volume, write_volume
-from nnunetv2_alkunet.imaging.annotations import read_annotations
-from nnunetv2_alkunet.inference.exporting import validation
-from nnunetv2_alkunet.inference.segmenting.command import segment
-from nnunetv2_alkunet.inference.segmenting.model import BUILT_IN, ExportedModel
+from nnunetv2_alkunet.nodules.model import BUILT_IN, ExportedModel
+from nnunetv2_alkunet.workflows.segment import segment
 from tests.segmenting.scenes import NOWHERE, two_balls
 
 

@@ -6,7 +6,7 @@ import torch
 
 from nnunetv2_alkunet import AlkunetError
 from nnunetv2_alkunet.imaging import Grid, Volume, crop
-from nnunetv2_alkunet.inference.segmenting.finding import FILLED_SHARE
+from nnunetv2_alkunet.nodules.card import Zoom
 from nnunetv2_alkunet.training.clicks import EMPTY_SHARE, ClickBatches, ClickObjective, Views, thicken_slices
 from nnunetv2_alkunet.training.placement import AugmentedSampling, Sampling
 from nnunetv2_alkunet.training.resident import Case, ResidentCases
@@ -60,7 +60,7 @@ def test_a_large_nodule_is_seen_both_too_close_and_fitting():
     views = ball_batches(18).draw(np.zeros(200, int), SIZE, np.random.default_rng(0))
     filled = 35 / (32 * views.matrix[:, 0, 0])
     assert 0.2 < np.mean(filled > 1) < 0.4
-    assert filled[filled < 1].min() < FILLED_SHARE < filled[filled < 1].max()
+    assert filled[filled < 1].min() < Zoom.filled_share < filled[filled < 1].max()
 
 
 def test_a_batch_depends_on_its_number_alone():

@@ -9,9 +9,9 @@ import pytest
 from typer.testing import CliRunner
 
 from nnunetv2_alkunet.cli.main import app
+from nnunetv2_alkunet.core.tables import read_table
 from nnunetv2_alkunet.imaging import read_volume, write_volume
-from nnunetv2_alkunet.inference.segmenting.model import digest
-from nnunetv2_alkunet.tables import read_table
+from nnunetv2_alkunet.nodules.card import digest
 from tests.imaging.dicom_files import write_series
 from tests.segmenting.scenes import FIRST, GRID, NOWHERE, SECOND, ball, ball_mm3, scene, threshold_model, two_balls
 

@@ -9,11 +9,11 @@ import torch
 from nnunetv2.preprocessing.normalization.default_normalization_schemes import CTNormalization
 
 from nnunetv2_alkunet import AlkunetError, predict
-from nnunetv2_alkunet.files import write_json
-from nnunetv2_alkunet.inference.exporting.command import export
-from nnunetv2_alkunet.inference.models import find_checkpoints, load_model
-from nnunetv2_alkunet.inference.segmenting.model import ExportedModel
-from nnunetv2_alkunet.tables import read_table, write_table
+from nnunetv2_alkunet.core.files import write_json
+from nnunetv2_alkunet.core.tables import read_table, write_table
+from nnunetv2_alkunet.nodules.model import ExportedModel
+from nnunetv2_alkunet.prediction.models import find_checkpoints, load_model
+from nnunetv2_alkunet.workflows.export import export
 from tests.nnunet import Workspace
 from tests.segmenting.scenes import FIRST
 
@@ -143,3 +143,23 @@ def test_only_its_own_unchanged_file_is_replaced(folder, tmp_path):
 def test_a_model_for_clicks_is_not_slid_over_images(workspace, folder, tmp_path):
     with pytest.raises(AlkunetError, match="alkunet segment --model"):
         predict(workspace.raw / "Dataset001_Balls/imagesTr", tmp_path, folder, device="cpu")
+
+
+def test_a_models_folder_segments_as_its_export_does(folder, tmp_path, run, scan_file):
+    card = export(folder, tmp_path / "model.onnx")
+    assert (card.zoom.wide_doubt, card.zoom.first_steps) == (1, [0])
+    options = {"least_confidence": 0, "overwrite": True}
+    rows = [run(scan_file, FIRST, model=model, **options).rows for model in (folder, tmp_path / "model.onnx")]
+    assert rows[0] == rows[1]
+    assert rows[0][0]["model"] == card.name
+    assert export(folder, tmp_path / "wide.onnx", folds=[0], wide_doubt=25).zoom == ExportedModel().card.zoom
+
+
+def test_confidence_does_not_depend_on_the_trainers_name(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "model")
+    checkpoint = torch.load(copy / "fold_0/checkpoint_final.pth", weights_only=False)
+    torch.save(checkpoint | {"trainer_name": "MyOwnTrainer"}, copy / "fold_0/checkpoint_final.pth")
+    assert export(copy, tmp_path / "a.onnx", folds=[0]).has_presence
+    checkpoint["alkunet"] = {"format_version": 1, "trained_on": ["case0"]}
+    torch.save(checkpoint, copy / "fold_0/checkpoint_final.pth")
+    assert export(copy, tmp_path / "b.onnx", folds=[0]).has_presence

@@ -3,9 +3,10 @@
 import pytest
 
 from nnunetv2_alkunet import AlkunetError
+from nnunetv2_alkunet.core.outputs import Outputs
 from nnunetv2_alkunet.imaging import Volume, write_volume
-from nnunetv2_alkunet.inference.segmenting import command, examining
-from nnunetv2_alkunet.outputs import Outputs
+from nnunetv2_alkunet.workflows import segment as command
+from nnunetv2_alkunet.workflows import segment_folder
 from tests.conversion.helpers import contents
 from tests.segmenting.scenes import FIRST, GRID, two_balls
 
@@ -16,7 +17,7 @@ def three(run, tmp_path, monkeypatch):
     monkeypatch.setattr(command, "cores", lambda: 1)
     for name in "abc":
         write_volume(two_balls(), tmp_path / f"scans/{name}.nii.gz")
-    write_scan = examining.write_scan
+    write_scan = segment_folder.write_scan
 
     def segment(names="abc", full_at="z", point=FIRST, **keywords):
         written = []
@@ -27,7 +28,7 @@ def three(run, tmp_path, monkeypatch):
             written.append(task.name)
             return write_scan(task, *arguments)
 
-        monkeypatch.setattr(examining, "write_scan", write)
+        monkeypatch.setattr(segment_folder, "write_scan", write)
         rows = "".join("{},{},{},{}\n".format(name, *point) for name in names)
         (tmp_path / "points.csv").write_text(f"seriesuid,coordX,coordY,coordZ\n{rows}")
         run(tmp_path / "scans", tmp_path / "points.csv", **keywords)

@@ -10,7 +10,7 @@ from nnunetv2.training.loss.compound_losses import DC_and_BCE_loss, DC_and_CE_lo
 from nnunetv2.training.loss.dice import MemoryEfficientSoftDiceLoss
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from nnunetv2_alkunet.architecture import build_network, describe_alkunet
+from nnunetv2_alkunet.training.architecture import build_network, describe_alkunet
 from nnunetv2_alkunet.training.batches import ResidentBatches
 from nnunetv2_alkunet.training.objective import Objective
 from nnunetv2_alkunet.training.placement import AugmentedSampling

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, staging and resuming, tables, threads."""

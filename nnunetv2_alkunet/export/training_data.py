@@ -1,0 +1,115 @@
+"""The raw dataset that a model was trained on: its patients, its folds and its reference volumes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from nnunetv2_alkunet.core.errors import AlkunetError, name_some
+from nnunetv2_alkunet.core.tables import read_numbers, read_table
+from nnunetv2_alkunet.datasets import roots
+from nnunetv2_alkunet.datasets.description import read_description
+from nnunetv2_alkunet.datasets.folds import SPLITS_NAME, leaked_cases, read_folds, validation_cases
+from nnunetv2_alkunet.datasets.patients import CASES_NAME, known_patients
+from nnunetv2_alkunet.imaging import Volume
+from nnunetv2_alkunet.nodules.card import DICOM_PATIENTS, PUBLIC_NAMES, digest
+from nnunetv2_alkunet.training.checkpoints import fold_of, read_checkpoint
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    folder: Path
+    split_file: Path
+
+    @classmethod
+    def find(cls, name: str, folder: str | Path | None, *, required: bool) -> "TrainingData | None":
+        """In `folder`, or else in `nnUNet_raw`. The folds are those in `nnUNet_preprocessed`, which training read."""
+        place = Path(folder) if folder else roots.find_in(roots.RAW, name)
+        if not place or not (place / "dataset.json").is_file():
+            if folder or required:
+                where = f"{place} is no raw dataset" if place else f"nnUNet_raw is not set, or holds no {name}"
+                raise AlkunetError(f"{where}. Give --dataset the folder of {name}.")
+            return None
+        return cls(place, roots.find_in(roots.PREPROCESSED, name, SPLITS_NAME) or place / SPLITS_NAME)
+
+    @property
+    def file_ending(self) -> str:
+        return self._description["file_ending"]
+
+    def require_crops(self) -> None:
+        conversion = self._description.get("conversion", {})
+        if conversion.get("whole_scans") or conversion.get("keep_neighbours"):
+            raise AlkunetError(f"{self.folder} may hold several nodules a case. Leave out --cross-validate.")
+
+    def trained_on(self, checkpoint_file: Path) -> list[str]:
+        """Our checkpoints list their cases. For a stock one, the split has to be taken as it is now."""
+        if listed := read_checkpoint(checkpoint_file).get("alkunet", {}).get("trained_on"):
+            return listed
+        if (fold := fold_of(checkpoint_file)) == "all":
+            ending = self.file_ending
+            return [file.name.removesuffix(ending) for file in (self.folder / "labelsTr").glob(f"*{ending}")]
+        return read_folds(self.split_file, [int(fold)])[0]["train"]
+
+    def held_out(self, checkpoint_file: Path) -> list[str]:
+        """The fold's validation cases, none of whose patients the weights have seen."""
+        cases = validation_cases(self.split_file, [int(fold_of(checkpoint_file))])
+        trained_on = self.trained_on(checkpoint_file)
+        patients = known_patients(self.folder, {*trained_on, *cases})
+        if seen := leaked_cases([{"train": trained_on, "val": cases}], patients):
+            raise AlkunetError(
+                f"{checkpoint_file} was trained on the patients of {name_some(seen)}, on which {self.split_file} would "
+                "have it scored. Restore the split that training used, or train again on one that keeps patients apart."
+            )
+        return cases
+
+    def digests(self, checkpoint_files: Sequence[Path]) -> list[str]:
+        """Of the cases, patients and series that these folds were trained on, and of those patients' other series."""
+        trained = self._trained_rows(checkpoint_files)
+        patients = {row["patient"] for row in trained}
+        rows = [*trained, *(row for row in self._rows.values() if row["patient"] in patients)]
+        return sorted({digest(row[key]) for row in rows for key in ("case", "patient", "series_uid") if row.get(key)})
+
+    def lists_all(self, checkpoint_files: Sequence[Path]) -> list[str]:
+        """The kinds of name of which `digests` has every one that was trained on."""
+        rows = self._trained_rows(checkpoint_files)
+        kinds = [
+            kind for kind, (key, form) in PUBLIC_NAMES.items() if all(form.fullmatch(row.get(key, "")) for row in rows)
+        ]
+        return kinds + [DICOM_PATIENTS] * bool(self._description.get("conversion", {}).get("patients_from_dicom"))
+
+    def volume_mm3(self, case: str, reference: Volume) -> float:
+        """The reference's volume on the scan that the crop was cut from, where the table gives it."""
+        in_crop_mm3 = round(int(reference.voxels_zyx.sum()) * reference.grid.voxel_mm3, 1)
+        return self._numbers["native_volume_mm3"].get(case) or in_crop_mm3
+
+    def slice_mm(self, case: str, reference: Volume) -> float:
+        """Of the scan that the crop was cut from, where the table gives it."""
+        return self._numbers["slice_mm"].get(case) or max(reference.grid.spacing_xyz_mm)
+
+    def _trained_rows(self, checkpoint_files: Sequence[Path]) -> list[dict[str, str]]:
+        """Without a table, a case stands for its patient."""
+        cases = {case for file in checkpoint_files for case in self.trained_on(file)}
+        return [self._rows.get(case, {"case": case, "patient": case}) for case in cases]
+
+    @property
+    def _table(self) -> Path:
+        return self.folder / CASES_NAME
+
+    @cached_property
+    def _description(self) -> dict[str, Any]:
+        return read_description(self.folder / "dataset.json")
+
+    @cached_property
+    def _rows(self) -> dict[str, dict[str, str]]:
+        rows = read_table(self._table, ["case", "patient"]) if self._table.is_file() else []
+        return {row["case"]: row for row in rows}
+
+    @cached_property
+    def _numbers(self) -> dict[str, dict[str, float]]:
+        columns = {}
+        for column in ("native_volume_mm3", "slice_mm"):
+            rows = [row for row in self._rows.values() if row.get(column)]
+            numbers = read_numbers(rows, [column], self._table)
+            columns[column] = {row["case"]: number for row, (number,) in zip(rows, numbers, strict=True)}
+        return columns

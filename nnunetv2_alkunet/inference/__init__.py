@@ -1,1 +1,0 @@
-"""Batched prediction and ensembles."""

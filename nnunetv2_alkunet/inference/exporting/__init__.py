@@ -1,1 +1,0 @@
-"""A trained model as one ONNX file. `command.export` is the way in."""

@@ -1,0 +1,113 @@
+"""What an exported model says of itself, and all that is tuned to its weights."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.files import require_readable
+from nnunetv2_alkunet.datasets.patients import LIDC_PATIENT
+from nnunetv2_alkunet.nodules.intervals import VolumeIntervals
+
+METADATA_KEY = "alkunet"
+FORMAT_VERSION = 2
+CT_SCHEME = "CTNormalization"
+# Kinds of name that mean the same everywhere: the column of cases.csv that holds each, and its form.
+PUBLIC_NAMES = {
+    "lidc_patients": ("patient", re.compile(r"LIDC-IDRI-\d{4}(?!\d)", re.IGNORECASE)),
+    "lidc_series": ("series_uid", re.compile(r"1\.3\.6\.1\.4\.1\.14519\.5\.2\.1\.6279\.6001\.\d+")),
+}
+DICOM_PATIENTS = "dicom_patients"
+WIDEST_VIEW_MM = 137
+# Version 1 does not say what its intervals were calibrated on. These are the limits of LUNA16's nodules and slices.
+_LIMITS_OF_VERSION_1 = {"range_mm3": [0, 20_000], "thickest_mm": 2.5}
+_ZOOM_OF_VERSION_1 = {"first_steps": [0, 4, 7], "wide_doubt": 25}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Zoom:
+    """How views widen round a large nodule. Each step makes the voxels `factor` times as large.
+
+    Attributes:
+        filled_share: a nodule that spans more of a view's side is looked at from further away.
+        first_steps: where to start again if nothing is found amid dense tissue. From within, a mass looks like liver.
+        wide_doubt: divides the odds of a nodule from `wide_steps` on. From far away, the heart can look like one.
+    """
+
+    factor: float = 1.2
+    most_steps: int = 8
+    filled_share: float = 0.72
+    first_steps: Sequence[int] = (0,)
+    wide_steps: int = 4
+    wide_doubt: float = 1.0
+
+    @classmethod
+    def suiting(cls, side_mm: float, wide_doubt: float | None = None) -> "Zoom":
+        """For views of that side: out to `WIDEST_VIEW_MM`. Only a model with a `wide_doubt` starts again from afar."""
+        most_steps = min(max(round(math.log(WIDEST_VIEW_MM / side_mm, cls.factor)), 2), cls.most_steps)
+        first_steps = [0, most_steps // 2, most_steps - 1] if wide_doubt else [0]
+        return cls(
+            most_steps=most_steps, first_steps=first_steps, wide_steps=most_steps // 2, wide_doubt=wide_doubt or 1
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    """What the file says of itself, as JSON under the metadata key `alkunet`."""
+
+    name: str
+    folds: Sequence[str]
+    size_xyz: Sequence[int]
+    spacing_xyz_mm: Sequence[float]
+    normalization: Sequence[str]  # nnU-Net's scheme for each channel; the graph holds those that are CT windows
+    mirror_axes_zyx: Sequence[int]
+    labels: Mapping[str, Any]
+    has_regions: bool = False  # then each logit goes through a sigmoid of its own
+    has_presence: bool = False  # the logits' sum round the click says whether a nodule is there
+    lung_masked: bool = False
+    credit: str = ""
+    trained_on: Sequence[str] | None = None  # `digest` of each case, patient and series; None if they are not known
+    lists_all: Sequence[str] = ()  # kinds of name of which `trained_on` has all, so that any other is known to be new
+    scores: Mapping[str, Any] = field(default_factory=dict)
+    intervals: VolumeIntervals | None = None
+    zoom: Zoom = Zoom()
+
+    def to_json(self) -> str:
+        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
+
+    @classmethod
+    def from_json(cls, text: str, source: Path | str) -> "Card":
+        try:
+            entries = json.loads(text)
+            version = require_readable(entries.pop("format_version"), FORMAT_VERSION, source)
+            intervals, limits = entries.pop("intervals"), _LIMITS_OF_VERSION_1 if version == 1 else {}
+            zoom = Zoom(**(_ZOOM_OF_VERSION_1 if version == 1 else entries.pop("zoom")))
+            return cls(**entries, zoom=zoom, intervals=intervals and VolumeIntervals.from_dict(intervals | limits))
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise AlkunetError(f"{source} has no card of an ALKU-Net. Write it with alkunet export.") from None
+
+    def was_trained_on(self, name: str, patient_id: str = "") -> bool | None:
+        """Whether the scan with this file name or series UID, and this DICOM patient ID, was trained on.
+
+        None unless that is known: a name that is not listed may be another one for a scan that is.
+        """
+        if self.trained_on is None:
+            return None
+        text = f"{name} {patient_id}"
+        public = {kind: form.findall(text) for kind, (_, form) in PUBLIC_NAMES.items()}
+        names = [name, name.removesuffix("_0000"), patient_id, *(each for found in public.values() for each in found)]
+        names += [f"LIDC-IDRI-{number}" for number in LIDC_PATIENT.findall(text)]
+        if any(digest(each) in self.trained_on for each in names if each):
+            return True
+        is_known = any(patient_id if kind == DICOM_PATIENTS else public.get(kind) for kind in self.lists_all)
+        return False if is_known else None
+
+
+def digest(name: str) -> str:
+    """Stands for a patient or a series, so that passing a model on does not pass on a list of them."""
+    return hashlib.sha256(name.strip().casefold().encode(errors="replace")).hexdigest()[:12]

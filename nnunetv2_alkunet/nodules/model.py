@@ -1,0 +1,71 @@
+"""An exported model: an ONNX graph from HU to logits, with its card."""
+
+import hashlib
+from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.onnx_session import open_session
+from nnunetv2_alkunet.imaging.cropping import middle_of
+from nnunetv2_alkunet.nodules.card import CT_SCHEME, METADATA_KEY, Card
+
+BUILT_IN = Path(__file__).with_name("built_in.onnx")
+
+
+class ExportedModel:
+    """Runs a file that `alkunet export` wrote, or its bytes, on the CPU. By default, the built-in model."""
+
+    def __init__(self, file: str | Path | bytes = BUILT_IN) -> None:
+        self.source = "the model" if isinstance(file, bytes) else Path(file)
+        if isinstance(self.source, Path) and not self.source.is_file():
+            raise AlkunetError(f"{self.source} is no file. Name an .onnx file from alkunet export.")
+        graph = file if isinstance(file, bytes) else Path(file).read_bytes()
+        self.checksum = hashlib.sha256(graph).hexdigest()
+        try:
+            # One thread, as the network's steps are too small to share. Mirrored views run side by side.
+            self._session = open_session(graph, 1)
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            raise AlkunetError(f"{self.source} is no ONNX model, or is cut short ({error}). Export it again.") from None
+        self.card = Card.from_json(self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, ""), self.source)
+
+    def require_plain_ct(self) -> None:
+        """Refuse a model that would misread a CT as it comes from the scanner."""
+        if self.card.lung_masked:
+            raise AlkunetError(
+                f"{self.source} was trained on lung-masked crops, and has never seen a chest wall. "
+                "Use a model of a dataset that was converted without --lung-masks."
+            )
+        if list(self.card.normalization) != [CT_SCHEME]:
+            raise AlkunetError(
+                f"{self.source} takes channels normalised by {', '.join(self.card.normalization)}, not one CT in HU. "
+                'Use a model of a dataset whose only channel is named "CT".'
+            )
+
+    def logits(self, images: np.ndarray) -> np.ndarray:
+        """(batch, channels, z, y, x) to (batch, heads, z, y, x): the mean of the folds."""
+        return self._session.run(None, {"image": np.ascontiguousarray(images, np.float32)})[0]
+
+    def look(self, hu_zyx: np.ndarray, *, mirrored: bool) -> tuple[np.ndarray, float | None]:
+        """Each voxel's probability of not being background, and that of a nodule in the middle, if the model tells."""
+        axes = [axis - 3 for axis in self.card.mirror_axes_zyx] if mirrored else []
+        # Of three axes' eight mirrorings, the four of an even number still show each axis both ways equally often.
+        counts = range(0, len(axes) + 1, 2 if len(axes) == 3 else 1)
+        flips = [flip for count in counts for flip in combinations(axes, count)]
+
+        def flipped_logits(flip: tuple[int, ...]) -> np.ndarray:
+            return np.flip(self.logits(np.flip(hu_zyx, flip)[None, None])[0], flip)
+
+        with ThreadPoolExecutor(len(flips)) as pool:
+            logits = np.mean(list(pool.map(flipped_logits, flips)), axis=0)
+        if not np.isfinite(logits).all():
+            raise AlkunetError(f"{self.source} gives values that are not finite. Train and export it again.")
+        odds = logits.max(0) if self.card.has_regions else np.logaddexp.reduce(logits[1:]) - logits[0]
+        presence = float(_sigmoid(logits.sum(0)[middle_of(hu_zyx.shape)].mean())) if self.card.has_presence else None
+        return _sigmoid(odds), presence
+
+
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    return (1 + np.tanh(logits / 2)) / 2

@@ -1,0 +1,64 @@
+"""The model that outlines nodules, ready for any number of scans and threads."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.imaging.geometry import as_points
+from nnunetv2_alkunet.imaging.reading import Image
+from nnunetv2_alkunet.nodules.model import BUILT_IN, ExportedModel
+from nnunetv2_alkunet.nodules.nodule import Nodule, open_ct
+from nnunetv2_alkunet.nodules.outlining import LEAST_CONFIDENCE, Outline, merge, outline_at
+
+
+class Segmenter:
+    """Outlines and measures nodules, in memory and on the CPU. It loads once, and is safe from several threads.
+
+    Args:
+        model: a file from `export`, or its bytes; by default the built-in model.
+        least_confidence: below this, a click counts as one on no nodule.
+
+    >>> segmenter = Segmenter()
+    >>> round(segmenter.at("ct.nii.gz", (30, 40, -80)).measurements.mean_diameter_mm)
+    11
+    >>> segmenter.at("ct.nii.gz", (62, 30, -85)) is None
+    True
+    """
+
+    def __init__(self, model: str | Path | bytes | None = None, *, least_confidence: float = LEAST_CONFIDENCE) -> None:
+        if not 0 <= least_confidence <= 1:
+            raise AlkunetError(f"the least confidence must be from 0 to 1, not {least_confidence}.")
+        self.model, self.least_confidence = ExportedModel(model or BUILT_IN), least_confidence
+        self.model.require_plain_ct()
+
+    def at(self, scan: Image, point: ArrayLike) -> Nodule | None:
+        """The nodule at a point (x, y, z) in LPS millimetres, or None if there is none.
+
+        `scan` is a path, a `Scan`, or a SimpleITK or nibabel image. A path is read anew at each call, so for many
+        clicks pass what `open_scan` returns.
+        """
+        if len(points_xyz_mm := as_points(point, "the point's coordinates")) > 1:
+            raise AlkunetError("`at` takes one point. For several, use `at_each`.")
+        return self.at_each(scan, points_xyz_mm)[0]
+
+    def at_each(self, scan: Image, points: ArrayLike, *, on_point: Callable[[], object] = str) -> list[Nodule | None]:
+        """As `at`, for several points. Those on one nodule get the same object, and no two nodules share a voxel.
+
+        `on_point` is called after each point.
+        """
+        points_xyz_mm, ct = as_points(points, "the points"), open_ct(scan)
+        if outside := [tuple(point) for point in points_xyz_mm.tolist() if not ct.grid.contains(point)]:
+            raise AlkunetError(f"the point {outside[0]} lies outside the scan, which has {ct.grid} in LPS.")
+        # Both passes go in the order of the slices, so that few are decoded twice.
+        order = np.argsort(ct.grid.to_index_xyz(points_xyz_mm)[:, 2]).tolist()
+        outlines: list[Outline | None] = [None] * len(order)
+        for index in order:
+            outlines[index] = outline_at(self.model, ct, points_xyz_mm[index], least_confidence=self.least_confidence)
+            on_point()
+        merged = merge(outlines)
+        distinct = dict.fromkeys(filter(None, (merged[index] for index in reversed(order))))
+        nodules = {outline: Nodule.of(ct, outline, self.model.card.intervals) for outline in distinct}
+        return [nodules[outline] if outline else None for outline in merged]

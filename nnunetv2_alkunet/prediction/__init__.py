@@ -1,0 +1,1 @@
+"""Trained models, batched sliding windows and ensembles."""

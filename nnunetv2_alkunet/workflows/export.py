@@ -1,0 +1,122 @@
+"""`alkunet export`: a trained model as one ONNX file that needs neither PyTorch nor the plans."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.files import read_json
+from nnunetv2_alkunet.core.outputs import Outputs
+from nnunetv2_alkunet.core.tables import write_table
+from nnunetv2_alkunet.export import validation
+from nnunetv2_alkunet.export.graph import to_graph, with_card
+from nnunetv2_alkunet.export.training_data import TrainingData
+from nnunetv2_alkunet.nodules.card import Card
+from nnunetv2_alkunet.nodules.model import ExportedModel
+from nnunetv2_alkunet.prediction.models import find_checkpoints
+from nnunetv2_alkunet.training.checkpoints import FINAL
+
+
+def export(
+    model_dir: str | Path,
+    output: str | Path,
+    *,
+    folds: Sequence[int | str] | None = None,
+    checkpoint: str = FINAL,
+    dataset: str | Path | None = None,
+    cross_validate: bool = False,
+    half: bool = False,
+    credit: str | None = None,
+    wide_doubt: float | None = None,
+    overwrite: bool = False,
+) -> Card:
+    """Write the mean of a model's folds as an ONNX graph from HU to logits, checked against PyTorch.
+
+    Args:
+        folds: by default all numbered folds that are finished, or else fold `all`.
+        dataset: the raw dataset that it was trained on; by default the one in `nnUNet_raw`, if it is there.
+        cross_validate: click on each numbered fold's held-out nodules as `segment` would. That gives the card's
+            scores, the volume intervals, and `<output>_cases.csv`.
+        half: store the weights as float16, which halves the file. It still computes in float32.
+        credit: for the training data, shown in each report; by default `reference` in dataset.json.
+        wide_doubt: look for masses from further away too, and divide the odds of what is seen from there by this.
+
+    >>> export(model_folder, "model.onnx").folds
+    ['0']
+    """
+    model_dir, output = Path(model_dir), Path(output)
+    table = output.with_name(f"{output.stem}_cases.csv")
+    if output.suffix.lower() != ".onnx" or output.is_dir():
+        raise AlkunetError(f"{output} is no name for an exported model. Give -o a file that ends in .onnx.")
+    if output.exists() and not overwrite:
+        raise AlkunetError(f"{output} exists. Choose another name, or pass --overwrite.")
+    outputs = Outputs(output.parent, output.name)
+    outputs.check([table.name] * cross_validate, overwrite=overwrite)
+    if wide_doubt is not None and not wide_doubt >= 1:
+        raise AlkunetError(f"--wide-doubt divides odds, so it must be 1 or more, not {wide_doubt}.")
+    files, options = find_checkpoints(model_dir, folds, checkpoint), {"half": half, "wide_doubt": wide_doubt}
+    graph, card, data = exported(files, dataset, needs_dataset=cross_validate, **options)
+    card, rows = replace(card, credit=credit or card.credit), []
+    if data and cross_validate:
+        rows = _cross_validate(model_dir, checkpoint, data, **options)
+        card = replace(card, scores=validation.summarise(rows), intervals=validation.calibrate(rows))
+    with outputs.writing():
+        (outputs.staged / output.name).write_bytes(with_card(graph, card))
+        if rows:
+            write_table(rows, outputs.staged / table.name)
+        outputs.publish_all(last=output.name)
+    return card
+
+
+def exported(
+    files: Sequence[Path], dataset: str | Path | None = None, *, needs_dataset: bool = False, **options: Any
+) -> tuple[Any, Card, TrainingData | None]:
+    """The graph of these checkpoints, its card with all that is known without cross-validating, and their dataset."""
+    graph, card = to_graph(files, **options)
+    if data := TrainingData.find(card.name.split("/")[0], dataset, required=needs_dataset):
+        card = replace(card, trained_on=data.digests(files), lists_all=data.lists_all(files))
+    return graph, replace(card, scores=_stored_scores(files[0].parent.parent)), data
+
+
+def _stored_scores(model_dir: Path) -> dict[str, Any]:
+    """The mean over the cases of the numbered folds' own validation."""
+    files = sorted(model_dir.glob("fold_[0-9]*/validation/summary.json"))
+    try:
+        summaries = [read_json(file) for file in files]
+        cases = [len(summary["metric_per_case"]) for summary in summaries]
+        dice = [summary["foreground_mean"]["Dice"] for summary in summaries]
+    except (KeyError, TypeError) as error:
+        raise AlkunetError(f"a validation/summary.json in {model_dir} is damaged ({error!r}). Delete it.") from None
+    if not files or not np.isfinite(dice).all():
+        return {}
+    return {
+        "method": "nnU-Net's validation",
+        "folds": [file.parent.parent.name.removeprefix("fold_") for file in files],
+        "cases": sum(cases),
+        "Dice": round(float(np.average(dice, weights=cases)), 4),
+    }
+
+
+def _cross_validate(model_dir: Path, checkpoint: str, data: TrainingData, **options: Any) -> list[validation.Row]:
+    files = sorted(model_dir.glob(f"fold_[0-9]*/{checkpoint}"))
+    if not files:
+        raise AlkunetError(f"{model_dir} has no numbered fold, so no case is held out. Train fold 0, or all five.")
+    data.require_crops()
+    rows: list[validation.Row] = []
+    for file, cases in {file: data.held_out(file) for file in files}.items():
+        model = ExportedModel(with_card(*to_graph([file], **options)))
+        model.require_plain_ct()
+        (fold,) = model.card.folds
+        for case in tqdm(cases, f"fold {fold}", leave=False, unit="case", disable=None):
+            image, reference = validation.read_case(data.folder, case, data.file_ending)
+            click_xyz_mm = validation.central_click(reference)
+            row = {"case": case, "fold": fold, **validation.score_click(model, image, reference, click_xyz_mm)}
+            row |= {"reference_mm3": data.volume_mm3(case, reference), "slice_mm": data.slice_mm(case, reference)}
+            rows.append(
+                row | {validation.THICK_VOLUME: validation.thick_volume_mm3(model, image, click_xyz_mm, len(rows))}
+            )
+    return rows

@@ -1,0 +1,112 @@
+"""The folder that `segment` writes: each scan's label images, and one table and report for all its scans."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Lock
+
+import numpy as np
+
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.outputs import Outputs
+from nnunetv2_alkunet.core.paths import require_utf8_name
+from nnunetv2_alkunet.core.tables import write_table
+from nnunetv2_alkunet.formats.nodule_table import Row
+from nnunetv2_alkunet.formats.slicer import write_seg_nrrd
+from nnunetv2_alkunet.imaging import DicomSeries, Volume, write_volume
+from nnunetv2_alkunet.nodules.card import Card
+from nnunetv2_alkunet.nodules.nodule import Nodule
+from nnunetv2_alkunet.report.nodules import NoduleReport, pictures_of
+from nnunetv2_alkunet.workflows.segment_inputs import Task
+
+TABLE, REPORT = "nodules.csv", "report.html"
+_IMAGES, _DICOM = (".nii.gz", ".seg.nrrd"), (".seg.dcm", ".sr.dcm")
+_SUMMARY = "/"  # the key of the table and the report, which no scan can have
+_ONE_DICOM_WRITER = Lock()  # it silences warnings, which is not safe from several threads at once
+_SIDE_BY_SIDE_BYTES = 2**27  # each writer takes a copy of the labels
+
+
+class SegmentFolder:
+    """The table and the report take in further scans unasked. A scan's own results are replaced only on request."""
+
+    def __init__(self, folder: Path, tasks: Sequence[Task], inputs: Sequence[Path], *, overwrite: bool) -> None:
+        self._outputs = Outputs(folder, "segment", [*inputs, *(file for task in tasks for file in task.files)])
+        self._stems, self._report = [task.stem for task in tasks], NoduleReport()
+        self._names = names = [name for task in tasks for name in _names_of(task)]
+        for name in names:
+            require_utf8_name(folder / name)
+        if len({name.casefold() for name in names}) < len(names):
+            raise AlkunetError("two scans' names differ only in case or in signs, and would share outputs. Rename one.")
+        self._outputs.check([*names, TABLE, REPORT], overwrite=overwrite)
+        if not overwrite and (earlier := next((name for name in names if (folder / name).exists()), None)):
+            raise AlkunetError(f"{folder / earlier} exists. Give -o another folder, or pass --overwrite.")
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Publishes all at the end. An earlier scan stays in the table for as long as that or any of its files does."""
+        outputs, keys = self._outputs, [*self._stems, _SUMMARY]
+        with outputs.writing(resumable=True):
+            earlier = {
+                key: record
+                for key, record in outputs.published.records.items()
+                if key not in keys and any((outputs.folder / name).exists() for name in (TABLE, *record.files))
+            }
+            for record in earlier.values():
+                self._report.add(record.result)
+            yield
+            write_table(self._report.rows, outputs.staged / TABLE)
+            self._report.write(outputs.staged / REPORT)
+            outputs.finish(_SUMMARY, [REPORT, TABLE])
+            outputs.publish(keys, also_clear=self._names)
+            outputs.published.rewrite(earlier | {key: outputs.finished.records[key] for key in keys})
+
+    def has_staged(self, task: Task, fingerprint: str) -> bool:
+        return self._outputs.finished.recall(task.stem, fingerprint) is not None
+
+    def stage(
+        self, task: Task, card: Card, rows: list[Row], nodules: Sequence[Nodule] | None = None, fingerprint: str = ""
+    ) -> None:
+        """Without `nodules`, the scan has failed and gets rows only."""
+        pictures = pictures_of((nodules or [])[: self._report.room])
+        names, notes = ([], []) if nodules is None else write_scan(task, nodules, self._outputs.staged, card.name)
+        model = {"name": card.name, "scores": card.scores, "credit": card.credit}
+        result = {"rows": rows, "model": model, "pictures": pictures, "notes": notes}
+        self._outputs.finish(task.stem, names, fingerprint, result)
+
+    def add_to_report(self, task: Task) -> tuple[list[Row], list[str]]:
+        """Returns the staged scan's rows and notes."""
+        self._report.add(result := self._outputs.finished.records[task.stem].result)
+        return result["rows"], result["notes"]
+
+
+def write_scan(task: Task, nodules: Sequence[Nodule], folder: Path, model_name: str) -> tuple[list[str], list[str]]:
+    """The label image in each format. Returns the files' names, and notes on what could not be written."""
+    labels = Volume(np.zeros(task.grid.shape_zyx, np.min_scalar_type(len(nodules))), task.grid)
+    for number, nodule in enumerate(nodules, start=1):
+        labels.voxels_zyx[nodule.box][nodule.mask.voxels_zyx] = number
+    names, notes, source = _names_of(task), [], task.source
+    nifti, nrrd, *dicom = (folder / name for name in names)
+    # Compressing leaves the interpreter free for the DICOM files.
+    with ThreadPoolExecutor(1) as pool:
+        images = [
+            pool.submit(write_volume, labels, nifti, source=source if isinstance(source, Path) else None),
+            pool.submit(write_seg_nrrd, labels, len(nodules), nrrd),
+        ]
+        if labels.voxels_zyx.nbytes > _SIDE_BY_SIDE_BYTES:
+            wait(images)
+        if isinstance(source, DicomSeries) and nodules:
+            from nnunetv2_alkunet.formats.dicom_objects import write_dicom  # half a second to import
+
+            try:
+                with _ONE_DICOM_WRITER:
+                    write_dicom(source, labels, [nodule.measurements for nodule in nodules], model_name, *dicom)
+            except AlkunetError as error:
+                notes.append(str(error))
+        for image in images:
+            image.result()
+    return names if nodules and not notes else names[: len(_IMAGES)], notes
+
+
+def _names_of(task: Task) -> list[str]:
+    return [task.stem + ending for ending in _IMAGES + _DICOM * isinstance(task.source, DicomSeries)]

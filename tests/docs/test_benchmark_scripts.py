@@ -1,0 +1,95 @@
+"""Each script of `benchmarks/` runs to its end at its smallest size. No time is judged here."""
+
+import os
+import re
+import subprocess
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from tests.docs.scripts import ROOT, run_script
+from tests.nnunet import Workspace
+
+
+@pytest.fixture
+def forked(tmp_path, monkeypatch):
+    """The scripts' commands are the real ones, forked from a process that has imported nnU-Net already."""
+    workspace, run = Workspace(tmp_path), subprocess.run
+    for name, value in workspace.variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    timing = import_module("timing")
+
+    def timed(command, log, variables, limit=None):
+        workspace.run(*command, **{key: value for key, value in os.environ.items() if "nnUNet_" in key} | variables)
+        return timing.Timing(1.0)
+
+    def run_command(command, **options):
+        is_ours = Path(command[0]).name.startswith(("nnUNet", "alkunet"))
+        return workspace.run(Path(command[0]).name, *command[1:]) if is_ours else run(command, **options)
+
+    monkeypatch.setattr(timing, "timed", timed)
+    monkeypatch.setattr(subprocess, "run", run_command)
+    return workspace
+
+
+def tables_in(text):
+    return [line for line in text.splitlines() if line.startswith("|")]
+
+
+@pytest.mark.parametrize(("script", "page"), [("results", "results"), ("segmenting_cubes", "model-card")])
+def test_the_manuals_scores_are_those_that_the_kept_files_give(script, page, capsys):
+    text = (ROOT / f"docs/{page}.md").read_text("utf-8")
+    command = re.search(rf"python (benchmarks/{script}\.py[^`]*)`", text)[1]
+    run_script(*command.replace("\\", "").split())
+    rows = [row for row in tables_in(capsys.readouterr().out) if re.search(r"\d\.\d", row)]
+    assert len(rows) >= 10
+    assert [row for row in rows if row.split("|", 2)[2].replace("|  |", "| |") not in text] == []
+
+
+def test_the_picture_is_drawn(tmp_path):
+    run_script("benchmarks/segmenting_picture.py", tmp_path / "picture.png")
+    assert Image.open(tmp_path / "picture.png").size == Image.open(ROOT / "docs/segment.png").size
+
+
+@pytest.mark.parametrize(
+    ("words", "printed"),
+    [
+        ("segmenting_scan.py --clicks 1", "| 5452 | 4850 (3383 to 7141) | 91.5 |"),
+        ("segmenting_speed.py --only command --repeats 1", "The command on the DICOM folder"),
+        ("conversion.py --only speed --repeats 1", "DICOM"),
+    ],
+)
+def test_a_script_on_the_real_scan(real_data, capsys, words, printed):
+    script, *options = words.split()
+    run_script(f"benchmarks/{script}", real_data, *options)
+    assert printed in capsys.readouterr().out
+
+
+def test_scoring_is_timed_beside_nnunets(forked, capsys):
+    run_script("benchmarks/evaluation.py", "--crops", 3, "--scans", 1, "--repeats", 1)
+    assert len(tables_in(capsys.readouterr().out)) == 2 + 5
+
+
+def test_each_command_is_timed_at_scale(forked, capsys):
+    run_script("benchmarks/scaling.py", "no data", "--model", "none", "--crops", 15, "--scans")
+    assert len(tables_in(capsys.readouterr().out)) == 2 + 8
+
+
+def test_prediction_is_timed_beside_nnunets(forked, capsys):
+    forked.write_dataset(1, [(16, 16, 16)] * 5)
+    forked.plan(1)
+    forked.add_tiny(1)
+    forked.train(1)
+    run_script(
+        "benchmarks/speed.py", "--dataset", 1, "--rows", "cpu-predict", "--cpu-model", forked.model(1), "--crops", 1
+    )
+    assert "`nnUNetv2_predict`" in tables_in(capsys.readouterr().out)[-1]
+
+
+def test_a_command_is_timed(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    assert not import_module("timing").timed(["alkunet", "--version"], tmp_path / "log", {}).lower_bound
+    assert "nnunetv2_alkunet" in (tmp_path / "log").read_text()
