@@ -1,5 +1,6 @@
 """Scoring a folder of predictions into nnU-Net's `summary.json`."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from math import isnan, nan
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from nnunetv2_alkunet.core.errors import AlkunetError
-from nnunetv2_alkunet.core.files import write_json
 from nnunetv2_alkunet.core.outputs import Outputs
 from nnunetv2_alkunet.datasets.description import read_description
 from nnunetv2_alkunet.evaluation.batch import map_cases
@@ -101,7 +101,7 @@ def evaluate(
     if file and outputs:
         with outputs.writing():
             write_scores(score_rows(scores), score_table_beside(outputs.staged / file.name))
-            write_json(_with_text_keys(summary), outputs.staged / file.name)
+            (outputs.staged / file.name).write_text(_as_json(summary), encoding="utf-8")
             outputs.publish_all(last=file.name)
     return summary
 
@@ -130,14 +130,12 @@ def _averages(cases: list[dict[Region, Scores]]) -> dict[str, Any]:
     return {"foreground_mean": foreground, "mean": means, "undefined": undefined}
 
 
-def _with_text_keys(summary: dict[str, Any]) -> dict[str, Any]:
-    """JSON has no tuples for keys; nnU-Net writes a region as Python prints it."""
+def _as_json(summary: dict[str, Any]) -> str:
+    """A line for each case, which is far quicker than indenting. A region's key is as Python prints it."""
 
     def by_text(by_region: Mapping[Region, Any]) -> dict[str, Any]:
         return {str(region): value for region, value in by_region.items()}
 
-    return {
-        **summary,
-        **{key: by_text(summary[key]) for key in ("mean", "undefined", "label_names")},
-        "metric_per_case": [{**case, "metrics": by_text(case["metrics"])} for case in summary["metric_per_case"]],
-    }
+    head = summary | {key: by_text(summary[key]) for key in ("mean", "undefined", "label_names")}
+    cases = [json.dumps(case | {"metrics": by_text(case["metrics"])}) for case in head.pop("metric_per_case")]
+    return json.dumps(head, indent=2)[:-2] + ',\n  "metric_per_case": [\n    ' + ",\n    ".join(cases) + "\n  ]\n}"

@@ -16,10 +16,15 @@ _AERATED_HU, _LEAST_AERATED_SHARE = -650, 0.002
 
 def require_hounsfield(scan: Scan, source: str | Path) -> None:
     """Refuse a chest image, or a crop of one, whose values were shifted, windowed or normalised."""
-    heights = np.unique(np.linspace(0, scan.grid.size_xyz[2] - 1, _PLANES).round().astype(int)).tolist()
     rows, columns = (math.ceil(side / _SIDE) for side in scan.grid.shape_zyx[1:])
-    planes = [scan.read((slice(z, z + 1), *scan.grid.whole[1:])).voxels_zyx[0, ::rows, ::columns] for z in heights]
-    if fault := _fault(np.ravel(planes)):
+
+    def sample(z: int) -> np.ndarray:
+        return scan.read((slice(z, z + 1), *scan.grid.whole[1:])).voxels_zyx[0, ::rows, ::columns].ravel()
+
+    depth = scan.grid.size_xyz[2]
+    if (middle := sample(depth // 2)).max() > _AERATED_HU and not _fault(middle):
+        return  # one plane with lung and tissue in their places settles it
+    if fault := _fault(np.concatenate([sample(z) for z in {round(z) for z in np.linspace(0, depth - 1, _PLANES)}])):
         raise AlkunetError(
             f"{source} is not in Hounsfield units: {fault}. Use the scan as the scanner gave it, with its rescaling "
             "applied once and with no window or normalisation."
