@@ -60,6 +60,10 @@ class _Finder:
             def execute_and_answer(module: "ModuleType") -> None:
                 execute(module)
                 answer_for_plugin(module, NAMES_BY_MODULE[name])
+                if "ALKUNET_STOP_AT" in os.environ and name.endswith("Trainer"):
+                    from nnunetv2_alkunet.plugin.deadline import pause_between_epochs
+
+                    pause_between_epochs(module.nnUNetTrainer)
 
             vars(spec.loader)["exec_module"] = execute_and_answer
         return spec

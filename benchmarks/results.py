@@ -15,11 +15,8 @@ import pandas as pd
 
 from nnunetv2_alkunet.core.errors import AlkunetError, name_some
 from nnunetv2_alkunet.datasets.patients import patients_by_name, patients_of
-from nnunetv2_alkunet.evaluation import metrics
 from nnunetv2_alkunet.evaluation.score_table import read_scores
-from nnunetv2_alkunet.evaluation.statistics import fold_means, model_pairs, paired_differences
-from nnunetv2_alkunet.report.score_tables import difference_table, fold_table, list_folds, overlap_table
-from nnunetv2_alkunet.report.table import Table
+from nnunetv2_alkunet.report.score_tables import result_tables
 
 
 def read_results(folder: Path, cases_csv: Path | None = None, models: Sequence[str] = ()) -> pd.DataFrame:
@@ -45,16 +42,6 @@ def read_results(folder: Path, cases_csv: Path | None = None, models: Sequence[s
     return scores.assign(patient=scores["case"].map(patients))
 
 
-def result_tables(scores: pd.DataFrame, against: str | None = None) -> list[Table]:
-    means = fold_means(scores, (*metrics.OVERLAP, *metrics.TWO_CLASS))
-    differences = paired_differences(scores, model_pairs(list(scores["model"].unique()), against))
-    sample = {
-        "Folds": {record["model"]: list_folds(record["by_fold"]) for record in means},
-        "Cases": {record["model"]: str(record["cases"]) for record in means},
-    }
-    return [overlap_table(means, sample), fold_table(means), *([difference_table(differences)] if differences else [])]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="*", help="the models to show, in this order (default: all)")
@@ -71,7 +58,7 @@ def main() -> None:
         tables = result_tables(scores, arguments.against)
     except AlkunetError as error:
         sys.exit(f"error: {error}")
-    print("\n".join(f"### {table.title}\n\n{table.markdown()}" for table in tables), end="")
+    print("\n".join(table.section() for table in tables), end="")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,8 @@ from nnunetv2_alkunet.cli.evaluate import ByIndex, whole_numbers
 from nnunetv2_alkunet.core.errors import AlkunetError
 
 _MODELS_HELP = (
-    "With commas between: stock, alkunet, fast, width8, width16; baselines or one of them (unet3d, unetr, swinunetr, "
+    "With commas between: stock, resenc_m, resenc_l, resenc_xl, alkunet, fast, width8, width16; "
+    "baselines or one of them (unet3d, unetr, swinunetr, "
     "uxnet, stunet, nnformer); ablations or one of them. NAME:20 trains 20 epochs, A+B is an ensemble, and "
     "NAME=TRAINER__PLANS__CONFIGURATION is any other model."
 )
@@ -26,7 +27,11 @@ class Device(str, Enum):
 
 def run(
     dataset: Annotated[str, typer.Argument(help="An nnU-Net dataset's name or number.")],
-    models: Annotated[str, typer.Option(help=_MODELS_HELP)] = "stock,alkunet",
+    models: Annotated[str | None, typer.Option(help=_MODELS_HELP, show_default="stock,alkunet")] = None,
+    paper: Annotated[
+        bool, typer.Option("--paper", help="Run the paper's models, and show its tables beside ours.")
+    ] = False,
+    minutes: Annotated[float | None, typer.Option(help="Stop within this time. The next call goes on.")] = None,
     folds: Annotated[str | None, typer.Option(help="As in 0,1. Default: all.")] = None,
     epochs: Annotated[int | None, typer.Option(help="For the models that give none of their own.")] = None,
     gpus: Annotated[str | None, typer.Option(help="Indices of local GPUs, as in 0,1. Default: all.")] = None,
@@ -57,7 +62,9 @@ def run(
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the jobs end too, as with Ctrl-C
     outcome = experiment.benchmark(
         dataset,
-        [name for name in models.split(",") if name.strip()],
+        None if models is None else [name for name in models.split(",") if name.strip()],
+        paper=paper,
+        minutes=minutes,
         folds=whole_numbers(folds, "--folds"),
         epochs=epochs,
         runner=experiment.Slurm(options, device.value) if slurm else local,
@@ -71,6 +78,10 @@ def run(
     if outcome.comparison:
         print_comparison(outcome.comparison)
         typer.echo(f"Wrote {outcome.output_dir / 'report.html'}")
+    if outcome.results:
+        typer.echo(f"Wrote {outcome.results}")
+    if outcome.paused:
+        typer.echo(f"The time is up, with {len(outcome.paused)} jobs paused. Run the same command to go on.")
     if outcome.failures:
         causes = "".join(f"\n  {title}: {cause}" for title, cause in outcome.failures.items())
         raise AlkunetError(f"these jobs failed. Mend the cause and run the same command to go on.{causes}")

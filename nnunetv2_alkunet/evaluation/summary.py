@@ -136,6 +136,6 @@ def _as_json(summary: dict[str, Any]) -> str:
     def by_text(by_region: Mapping[Region, Any]) -> dict[str, Any]:
         return {str(region): value for region, value in by_region.items()}
 
-    head = summary | {key: by_text(summary[key]) for key in ("mean", "undefined", "label_names")}
+    head: dict[str, Any] = summary | {key: by_text(summary[key]) for key in ("mean", "undefined", "label_names")}
     cases = [json.dumps(case | {"metrics": by_text(case["metrics"])}) for case in head.pop("metric_per_case")]
     return json.dumps(head, indent=2)[:-2] + ',\n  "metric_per_case": [\n    ' + ",\n    ".join(cases) + "\n  ]\n}"

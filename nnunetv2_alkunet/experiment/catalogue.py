@@ -7,7 +7,11 @@ from dataclasses import dataclass, replace
 from nnunetv2_alkunet import baselines
 from nnunetv2_alkunet.core.errors import AlkunetError
 
-PLANNERS = {"nnUNetPlans": "ExperimentPlanner", "ALKUNetPlans": "ALKUNetPlanner"}
+_RESENC = {
+    f"resenc_{size.lower()}": (f"nnUNetResEncUNet{size}Plans", f"nnUNetPlannerResEnc{size}")
+    for size in ("M", "L", "XL")
+}
+PLANNERS = {"nnUNetPlans": "ExperimentPlanner", "ALKUNetPlans": "ALKUNetPlanner", **dict(_RESENC.values())}
 FULL_RESOLUTION = "3d_fullres"
 NARROW = ("width8", "width16")
 ABLATIONS = ("down2", "down7", "kernels57", "kernels79", "mlp", "spatial", "channel", "channel_spatial")
@@ -45,6 +49,7 @@ KNOWN = {
     entry.name: entry
     for entry in (
         Entry("stock", _STOCK, "nnUNetPlans"),
+        *(Entry(name, _STOCK, plans) for name, (plans, _) in _RESENC.items()),
         Entry("alkunet", _OURS, "ALKUNetPlans"),
         Entry("fast", f"{_OURS}Fast", "nnUNetPlans"),
         *(
@@ -53,6 +58,11 @@ KNOWN = {
         ),
     )
 }
+
+
+def default_models(*, paper: bool, epochs: int | None) -> list[str]:
+    """For the paper, stock nnU-Net gets as many epochs as the others."""
+    return ["stock" if epochs else "stock:100", "baselines", "ablations"] if paper else ["stock", "alkunet"]
 
 
 def parse_models(

@@ -20,7 +20,7 @@ from nnunetv2_alkunet.core.threads import cores
 from nnunetv2_alkunet.experiment.catalogue import FULL_RESOLUTION, PLANNERS, Ensemble, Entry
 from nnunetv2_alkunet.experiment.dataset import Dataset
 
-FINISHED = "finished"
+FINISHED, KEPT = "finished", "scored"  # the second has left only its per-case scores
 _MOST_WORKERS = 4
 _LEDGER = "benchmark"
 
@@ -43,8 +43,12 @@ class Job:
         raise NotImplementedError
 
     def action(self) -> str:
-        """What running the job now would do, or `FINISHED`."""
+        """What running the job now would do, or `FINISHED` or `KEPT`."""
         raise NotImplementedError
+
+    @property
+    def is_done(self) -> bool:
+        return self.action() in (FINISHED, KEPT)
 
     def command(self) -> list[str]:
         raise NotImplementedError
@@ -100,6 +104,15 @@ class Training(Job):
     fold: int
     device: str
     keep_probabilities: bool
+    scores_dir: Path
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    @property
+    def scores_file(self) -> Path:
+        return self.scores_dir / self.entry.folder_name / f"fold_{self.fold}.csv"
 
     @property
     def folder(self) -> Path:
@@ -123,7 +136,9 @@ class Training(Job):
 
     def action(self) -> str:
         if not zipfile.is_zipfile(self._final):
-            return "resume" if any(map(zipfile.is_zipfile, self.folder.glob("checkpoint_*.pth"))) else "train"
+            if any(map(zipfile.is_zipfile, self.folder.glob("checkpoint_*.pth"))):
+                return "resume"
+            return KEPT if self.scores_file.exists() else "train"
         if not self._is_validated():
             return "validate"
         return "validate" if self.keep_probabilities and not any(self.validation.glob("*.npz")) else FINISHED
@@ -181,6 +196,18 @@ class Ensembling(Job):
     output_dir: Path
 
     @property
+    def name(self) -> str:
+        return self.ensemble.name
+
+    @property
+    def fold(self) -> int:
+        return self.members[0].fold
+
+    @property
+    def scores_file(self) -> Path:
+        return self.members[0].scores_dir / self.model_folder.name / f"fold_{self.fold}.csv"
+
+    @property
     def model_folder(self) -> Path:
         """The digest tells apart ensembles of one name, such as those of two schedules."""
         members = "+".join(member.folder_name for member in self.ensemble.members)
@@ -189,7 +216,7 @@ class Ensembling(Job):
 
     @property
     def folder(self) -> Path:
-        return self.model_folder / f"fold_{self.members[0].fold}"
+        return self.model_folder / f"fold_{self.fold}"
 
     @property
     def key(self) -> str:
@@ -197,11 +224,14 @@ class Ensembling(Job):
 
     @property
     def title(self) -> str:
-        return f"{self.ensemble.name}, fold {self.members[0].fold}"
+        return f"{self.ensemble.name}, fold {self.fold}"
 
     def action(self) -> str:
         record = Ledger(self.folder, _LEDGER).records.get(WHOLE_FOLDER)
-        if not (self.folder / "validation").is_dir() or any(member.action() != FINISHED for member in self.members):
+        actions = {member.action() for member in self.members}
+        if KEPT in actions and actions <= {KEPT, FINISHED} and self.scores_file.exists():
+            return KEPT
+        if not (self.folder / "validation").is_dir() or actions != {FINISHED}:
             return "ensemble"
         is_current = record.fingerprint == self._members_now() if record else self._is_listed_as_current()
         return FINISHED if is_current else "ensemble"

@@ -1,16 +1,21 @@
 """Running jobs on this machine, one to a GPU."""
 
+import math
 import os
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
-from threading import Event
+from threading import TIMEOUT_MAX, Event, Timer
 
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.experiment.jobs import Job
-from nnunetv2_alkunet.experiment.process import Say, run_job
+from nnunetv2_alkunet.experiment.process import PAUSED, Say, run_job
+from nnunetv2_alkunet.plugin.deadline import STOP_AT
+
+_SECONDS_TO_SAVE = 15
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,7 @@ class Local:
 
     gpus: Sequence[int] | None = None
     device: str = "cuda"
+    stop_at: float = math.inf  # in seconds since 1970; `benchmark` sets it from its `minutes`
 
     def check(self) -> None:
         self._slots()
@@ -31,15 +37,20 @@ class Local:
         free: SimpleQueue[str | None] = SimpleQueue()
         for slot in slots:
             free.put(slot)
-        stop = Event()
+        stop, pause_at = Event(), self.stop_at - _SECONDS_TO_SAVE
+        timer = Timer(min(self.stop_at - time.time(), TIMEOUT_MAX), stop.set)
+        timer.start()
 
         def run_one(job: Job) -> str | None:
             gpu = free.get()
             try:
+                if time.time() >= (pause_at if job.needs_device else self.stop_at):
+                    return PAUSED
                 on_gpu = {"CUDA_VISIBLE_DEVICES": gpu} if gpu is not None and job.needs_device else {}
                 say(f"started   {job.title}" + (f" on GPU {gpu}" if on_gpu else ""))
-                cause = run_job(job, logs, on_gpu, stop)
-                say(f"failed    {job.title}: {cause}" if cause else f"finished  {job.title}")
+                cause = run_job(job, logs, on_gpu | ({STOP_AT: str(pause_at)} if pause_at < math.inf else {}), stop)
+                word = "paused" if cause == PAUSED else "failed" if cause else "finished"
+                say(f"{word:<10}{job.title}" + f": {cause}" * bool(cause))
                 return cause
             finally:
                 free.put(gpu)
@@ -50,6 +61,7 @@ class Local:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
             stop.set()
+            timer.cancel()
             pool.shutdown()
 
     def _slots(self) -> list[str | None]:

@@ -16,8 +16,10 @@ from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.files import read_json, write_json
 from nnunetv2_alkunet.core.paths import program
 from nnunetv2_alkunet.experiment.jobs import FINISHED, Job
+from nnunetv2_alkunet.plugin.deadline import PAUSED_STATUS
 
 Say = Callable[[str], None]
+PAUSED = "its time was up"  # in place of a cause
 _POLL_SECONDS = 0.2
 
 
@@ -43,7 +45,7 @@ def run_job(
     try:
         with FileLock(logs / f".{job.key}.lock", timeout=0):
             _require_ended(log_file)
-            if job.action() == FINISHED:
+            if job.is_done:
                 return None
             with job.prepared() as (name, *arguments):
                 _run([program(name), *arguments], log_file, {**os.environ, **(environment or {})}, stop or Event())
@@ -71,6 +73,8 @@ def _run(command: list[str], log_file: Path, environment: Mapping[str, str], sto
         if process.poll() is None:
             _end_with_workers(process)
         _process_file(log_file).unlink(missing_ok=True)
+    if process.returncode == PAUSED_STATUS or (process.returncode and stop.is_set()):
+        raise AlkunetError(PAUSED)
     if process.returncode:
         last_line = log_file.read_text("utf-8", "replace").strip().splitlines()[-1][:300]
         code = process.returncode

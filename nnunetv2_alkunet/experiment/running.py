@@ -1,24 +1,31 @@
 """A whole benchmark: plan, train every model on the same folds, form ensembles, and compare."""
 
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.datasets.patients import known_patients
 from nnunetv2_alkunet.evaluation.statistics import model_pairs
-from nnunetv2_alkunet.experiment.catalogue import parse_models
+from nnunetv2_alkunet.experiment.catalogue import default_models, parse_models
 from nnunetv2_alkunet.experiment.dataset import Dataset
-from nnunetv2_alkunet.experiment.jobs import FINISHED, Job
+from nnunetv2_alkunet.experiment.jobs import FINISHED, KEPT, Ensembling, Job, Training
 from nnunetv2_alkunet.experiment.local import Local
-from nnunetv2_alkunet.experiment.process import Runner, Say
+from nnunetv2_alkunet.experiment.process import PAUSED, Runner, Say
+from nnunetv2_alkunet.experiment.results import PAGE, results_outputs, write_results
 from nnunetv2_alkunet.experiment.schedule import Schedule, schedule
 from nnunetv2_alkunet.workflows.compare import compare, comparison_outputs
+
+_SECONDS_TO_SCORE = 30
 
 
 @dataclass(frozen=True)
 class Outcome:
     """`comparison` is the result of `compare` on the models that finished, and `failures` each failed job's cause.
+
+    `paused` are the jobs that the time limit left for the next call. `results` is the page of tables from the scores.
 
     >>> benchmark(1, ["fast"], dry_run=True, say=str).output_dir.name
     'benchmark'
@@ -27,12 +34,16 @@ class Outcome:
     output_dir: Path
     comparison: dict[str, Any] | None = None
     failures: dict[str, str] = field(default_factory=dict)
+    paused: Sequence[str] = ()
+    results: Path | None = None
 
 
 def benchmark(
     dataset: str | int,
-    models: Sequence[str] = ("stock", "alkunet"),
+    models: Sequence[str] | None = None,
     *,
+    paper: bool = False,
+    minutes: float | None = None,
     folds: Sequence[int] | None = None,
     epochs: int | None = None,
     runner: Runner | None = None,
@@ -48,6 +59,9 @@ def benchmark(
     Args:
         dataset: an nnU-Net dataset's name or number.
         models: names such as `stock:20`, `alkunet`, `baselines`, `ablations` or `stock+fast`; see `parse_models`.
+            By default `stock` and `alkunet`.
+        paper: set the paper's Tables 1 to 3 beside the results, and by default run all their models.
+        minutes: stop within this time, to go on at the next call.
         folds: by default all of the split.
         epochs: for the named models that give none of their own.
         runner: `Local(...)` or `Slurm(...)`. By default all local GPUs.
@@ -61,24 +75,33 @@ def benchmark(
     {}
     """
     runner, found = runner or Local(), Dataset.find(dataset)
+    if minutes is not None:
+        if not isinstance(runner, Local) or not minutes > 0:
+            raise AlkunetError("--minutes takes a time above 0, for local jobs. On Slurm, pass --sbatch time=MINUTES.")
+        runner = replace(runner, stop_at=time.time() + 60 * minutes - min(_SECONDS_TO_SCORE, 15 * minutes))
+    models = default_models(paper=paper, epochs=epochs) if models is None else models
     output_dir = Path(output_dir or found.results / "benchmark").absolute()
     entries, ensembles = parse_models(models, epochs, default_ensemble=default_ensemble)
     model_pairs([*(entry.name for entry in entries), *(ensemble.name for ensemble in ensembles)], against)
     comparison_outputs(output_dir)
+    results_outputs(output_dir)
     jobs = schedule(found, entries, ensembles, folds, runner.device, output_dir)
     for line in jobs.describe():
         say(line)
     if dry_run:
         return Outcome(output_dir)
 
-    failures = _run(jobs, runner, output_dir / "logs", say)
-    folders = {job.entry.name: job.folder.parent for job in jobs.trainings}
-    folders |= {job.ensemble.name: job.model_folder for job in jobs.ensemblings}
-    unfinished = {job.entry.name for job in jobs.trainings if job.action() != FINISHED}
-    unfinished |= {job.ensemble.name for job in jobs.ensemblings if job.action() != FINISHED}
-    finished = {name: folder for name, folder in folders.items() if name not in unfinished}
-    if not finished:
-        return Outcome(output_dir, None, failures)
+    causes = _run(jobs, runner, output_dir / "logs", say)
+    failures = {title: cause for title, cause in causes.items() if cause != PAUSED}
+    has_results = write_results(jobs, output_dir, paper=paper, against=against, by_index=by_index)
+    outcome = Outcome(
+        output_dir, None, failures, sorted(causes.keys() - failures.keys()), output_dir / PAGE if has_results else None
+    )
+    scored: list[Training | Ensembling] = [*jobs.trainings, *jobs.ensemblings]
+    unfinished = dict.fromkeys(job.name for job in scored if job.action() != FINISHED)
+    finished = {job.name: job.folder.parent for job in scored if job.name not in unfinished}
+    if outcome.paused or not finished:
+        return outcome
     comparison = compare(
         found.references,
         finished,
@@ -86,9 +109,9 @@ def benchmark(
         against=against if against in finished else None,
         folds=jobs.folds,
         by_index=by_index,
-        cautions=[f"{name} is left out, since not all its folds finished." for name in folders if name in unfinished],
+        cautions=[f"{name} is left out, since not all its folds' predictions are here." for name in unfinished],
     )
-    return Outcome(output_dir, comparison, failures)
+    return replace(outcome, comparison=comparison)
 
 
 def _run(jobs: Schedule, runner: Runner, logs: Path, say: Say) -> dict[str, str]:
@@ -96,21 +119,22 @@ def _run(jobs: Schedule, runner: Runner, logs: Path, say: Say) -> dict[str, str]
     failures: dict[str, str] = {}
 
     def run(batch: Sequence[Job]) -> None:
-        if pending := [job for job in batch if job.action() != FINISHED]:
+        if pending := [job for job in batch if not job.is_done and job.title not in failures]:
             failures.update({job.title: cause for job, cause in runner.run(pending, logs, say).items()})
 
-    if any(job.action() != FINISHED for job in (*jobs.trainings, *jobs.ensemblings)):
+    if not all(job.is_done for job in jobs.trainings):
         runner.check()
     for preparation in jobs.preparations:  # one at a time, since they share the dataset's fingerprint
-        run([preparation])
+        run([preparation] * any(job.action() != KEPT for job in jobs.trainings))
     for training in jobs.trainings:
         if training.action() == FINISHED:
             training.remember_weights()
     prepared = [job for job in jobs.trainings if jobs.dataset.is_preprocessed(job.entry)]
     if prepared:
         _settle_split(jobs, jobs.dataset.preprocessed_cases(prepared[0].entry))
-    run(prepared)
-    run([job for job in jobs.ensemblings if all(member.action() == FINISHED for member in job.members)])
+    for trainings in ([], prepared):  # ensembles that an earlier call had no time for come first
+        run(trainings)
+        run([job for job in jobs.ensemblings if all(member.action() == FINISHED for member in job.members)])
     return failures
 
 

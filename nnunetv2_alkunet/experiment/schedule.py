@@ -8,9 +8,10 @@ from pathlib import Path
 from nnunetv2_alkunet.core.errors import AlkunetError, name_some
 from nnunetv2_alkunet.core.files import read_json
 from nnunetv2_alkunet.datasets.folds import FOLD_COUNT, SPLITS_NAME, read_splits, validation_cases
+from nnunetv2_alkunet.evaluation.score_table import read_scores
 from nnunetv2_alkunet.experiment.catalogue import Ensemble, Entry
 from nnunetv2_alkunet.experiment.dataset import Dataset
-from nnunetv2_alkunet.experiment.jobs import FINISHED, Ensembling, Job, Preparation, Training
+from nnunetv2_alkunet.experiment.jobs import KEPT, Ensembling, Job, Preparation, Training
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Schedule:
         for job in jobs:
             action = job.action()
             lines.append(f"{action:<11}{job.title}")
-            lines += [] if action == FINISHED else [f"{'':<13}{shlex.join(job.command())}"]
+            lines += [] if job.is_done else [f"{'':<13}{shlex.join(job.command())}"]
         return lines
 
 
@@ -52,31 +53,38 @@ def schedule(
         job = Preparation(dataset, entry)
         data = dataset.data_folder(entry) if dataset.plans_file(entry).exists() else (entry.plans, job.configuration)
         preparations.setdefault(data, job)
+    scores_dir = output_dir / "scores" / dataset.name
     members = {member for ensemble in ensembles for member in ensemble.members}
     trainings = {
-        (entry, fold): Training(dataset, entry, fold, device, entry in members) for fold in folds for entry in entries
+        (entry, fold): Training(dataset, entry, fold, device, entry in members, scores_dir)
+        for fold in folds
+        for entry in entries
     }
-    for training in trainings.values():
-        _check_same_split(training, splits_file)
     ensemblings = [
         Ensembling(ensemble, tuple(trainings[member, fold] for member in ensemble.members), output_dir)
         for fold in folds
         for ensemble in ensembles
     ]
+    scored: list[Training | Ensembling] = [*trainings.values(), *ensemblings]
+    for each in scored if splits_file else ():
+        _check_same_split(each, splits_file)
     return Schedule(dataset, folds, list(preparations.values()), list(trainings.values()), ensemblings)
 
 
-def _check_same_split(training: Training, splits_file: Path | None) -> None:
+def _check_same_split(job: Training | Ensembling, splits_file: Path | None) -> None:
     """A fold that was trained under another split has seen cases that it would now be scored on."""
-    if not (splits_file and training.summary_file.exists()):
+    if job.action() == KEPT:
+        place, scored = job.scores_file, {row["case"] for row in read_scores(job.scores_file)}
+    elif isinstance(job, Training) and job.summary_file.exists():
+        ending, cases = (
+            read_json(job.folder.parent / "dataset.json")["file_ending"],
+            read_json(job.summary_file)["metric_per_case"],
+        )
+        place, scored = job.folder, {Path(case["prediction_file"]).name.removesuffix(ending) for case in cases}
+    else:
         return
-    ending = read_json(training.folder.parent / "dataset.json")["file_ending"]
-    scored = {
-        Path(case["prediction_file"]).name.removesuffix(ending)
-        for case in read_json(training.summary_file)["metric_per_case"]
-    }
-    if differing := scored ^ set(validation_cases(splits_file, [training.fold])):
+    if differing := scored ^ set(validation_cases(splits_file, [job.fold])):
         raise AlkunetError(
-            f"{training.folder} was trained on another split than {splits_file}: they differ in "
-            f"{name_some(differing)}. Restore that split, or move the folder away to have it trained again."
+            f"{place} was trained on another split than {splits_file}: they differ in "
+            f"{name_some(differing)}. Restore that split, or move it away to have the fold trained again."
         )

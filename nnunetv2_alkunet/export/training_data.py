@@ -1,6 +1,6 @@
 """The raw dataset that a model was trained on: its patients, its folds and its reference volumes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,7 @@ from nnunetv2_alkunet.datasets.description import read_description
 from nnunetv2_alkunet.datasets.folds import SPLITS_NAME, leaked_cases, read_folds, validation_cases
 from nnunetv2_alkunet.datasets.patients import CASES_NAME, known_patients
 from nnunetv2_alkunet.imaging import Volume
-from nnunetv2_alkunet.nodules.card import DICOM_PATIENTS, PUBLIC_NAMES, digest
+from nnunetv2_alkunet.nodules.card import DICOM_PATIENTS, PUBLIC_NAMES, digest, public_names
 from nnunetv2_alkunet.training.checkpoints import fold_of, read_checkpoint
 
 
@@ -60,6 +60,12 @@ class TrainingData:
             raise AlkunetError(
                 f"{checkpoint_file} was trained on the patients of {name_some(seen)}, on which {self.split_file} would "
                 "have it scored. Restore the split that training used, or train again on one that keeps patients apart."
+            )
+        origin = origin_of(checkpoint_file)
+        if origin and (seen := seen_before(origin, self.folder.name, self.folder, cases)):
+            raise AlkunetError(
+                f"{checkpoint_file} started from weights that were trained on the patients of {name_some(seen)}, so it "
+                "cannot be scored on them. Leave out --cross-validate."
             )
         return cases
 
@@ -113,3 +119,20 @@ class TrainingData:
             numbers = read_numbers(rows, [column], self._table)
             columns[column] = {row["case"]: number for row, (number,) in zip(rows, numbers, strict=True)}
         return columns
+
+
+def origin_of(checkpoint_file: Path) -> dict[str, Any] | None:
+    """For a run from pretrained weights: their `dataset`, `credit`, `trained_on` and `lists_all`, as in a card."""
+    return read_checkpoint(checkpoint_file).get("alkunet", {}).get("started_from")
+
+
+def seen_before(origin: Mapping[str, Any], dataset: str, raw: Path | None, cases: Sequence[str]) -> list[str]:
+    """The cases whose patients the pretrained weights had seen. A bare case name tells only within its own dataset."""
+    table, seen = raw and raw / CASES_NAME, set(origin["trained_on"])
+    rows = {row["case"]: row for row in read_table(table, ["case", "patient"])} if table and table.is_file() else {}
+
+    def names(case: str) -> list[str]:
+        listed = [rows[case].get(key, "") for key in ("patient", "series_uid")] if case in rows else []
+        return [*listed, *public_names(" ".join([case, *listed])), *[case] * (dataset == origin["dataset"])]
+
+    return [case for case in cases if any(name and digest(name) in seen for name in names(case))]

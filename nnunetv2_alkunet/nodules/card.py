@@ -99,13 +99,19 @@ class Card:
         if self.trained_on is None:
             return None
         text = f"{name} {patient_id}"
-        public = {kind: form.findall(text) for kind, (_, form) in PUBLIC_NAMES.items()}
-        names = [name, name.removesuffix("_0000"), patient_id, *(each for found in public.values() for each in found)]
-        names += [f"LIDC-IDRI-{number}" for number in LIDC_PATIENT.findall(text)]
+        names = [name, name.removesuffix("_0000"), patient_id, *public_names(text)]
         if any(digest(each) in self.trained_on for each in names if each):
             return True
-        is_known = any(patient_id if kind == DICOM_PATIENTS else public.get(kind) for kind in self.lists_all)
+        is_known = any(
+            patient_id if kind == DICOM_PATIENTS else PUBLIC_NAMES[kind][1].search(text) for kind in self.lists_all
+        )
         return False if is_known else None
+
+
+def public_names(text: str) -> list[str]:
+    """The patients and series of LIDC-IDRI that `text` names, however it spells them."""
+    patients = [f"LIDC-IDRI-{number}" for number in LIDC_PATIENT.findall(text)]
+    return patients + PUBLIC_NAMES["lidc_series"][1].findall(text)
 
 
 def digest(name: str) -> str:

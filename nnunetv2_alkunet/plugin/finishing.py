@@ -1,6 +1,8 @@
 """What a trainer leaves beside its checkpoint: the validation cases' predictions and scores, and the run's cost."""
 
+import math
 from contextlib import nullcontext
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,8 @@ from nnunetv2_alkunet.evaluation import evaluate
 from nnunetv2_alkunet.plugin.data import image_and_properties
 from nnunetv2_alkunet.prediction.models import TrainedModel
 from nnunetv2_alkunet.prediction.pipeline import Prepared, predict_cases
+
+PROGRESS_LINES = 10
 
 
 def write_training_record(trainer: Any) -> None:
@@ -63,14 +67,22 @@ def _predict(trainer: Any, folder: Path, *, save_probabilities: bool) -> list[st
         dataset_json=trainer.dataset_json,
         mirror_axes=trainer.inference_allowed_mirroring_axes or (),
     )
+    own, done = cases[trainer.local_rank :: ranks], count(1)
+
+    def log_progress(_: str) -> None:
+        if (number := next(done)) % math.ceil(len(own) / PROGRESS_LINES) == 0 or number == len(own):
+            trainer.print_to_log_file(f"Final validation: {number} of {len(own)} cases")
+
+    trainer.print_to_log_file(f"Final validation of {len(cases)} cases")
     failures = predict_cases(
         [model],
-        cases[trainer.local_rank :: ranks],
+        own,
         read,
         folder,
         trainer.device,
         save_probabilities=save_probabilities,
         largest_voxels=model.usual_voxels,
+        on_written=log_progress,
     )
     if failures:
         raise AlkunetError("validation failed:\n" + "\n".join(f"  {case}: {why}" for case, why in failures.items()))

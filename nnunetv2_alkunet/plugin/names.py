@@ -14,7 +14,13 @@ TRAINER_MODULES = {
     "nnUNetTrainerALKUNetFast": "fast",
     "nnUNetTrainerALKUNetClick": "click",
 }
-TRAINER_NAME = re.compile(rf"(?P<base>{'|'.join(TRAINER_MODULES)})(?:_(?P<epochs>[1-9]\d*)epochs?)?")
+_SUFFIXES = {
+    "epochs": r"([1-9]\d*)epochs?",
+    "steps_per_epoch": r"([1-9]\d*)steps?",
+    "batch_size": r"batch([1-9]\d*)",
+    "width": r"width([1-9]\d*)",
+    "no_validation": r"noval()",
+}
 
 
 @cache
@@ -22,13 +28,13 @@ def find_class(name: str) -> type | None:
     _print_errors_as_lines()
     if name == "ALKUNetPlanner":
         return import_module(f"{__package__}.planner").ALKUNetPlanner
-    match = TRAINER_NAME.fullmatch(name)
-    if not match:
+    base_name, *suffixes = name.split("_")
+    found = ((key, re.fullmatch(form, suffix)) for suffix in suffixes for key, form in _SUFFIXES.items())
+    named = {key: int(match[1] or 1) for key, match in found if match}
+    if base_name not in TRAINER_MODULES or len(named) < len(suffixes):
         return None
-    base = getattr(import_module(f"{__package__}.{TRAINER_MODULES[match['base']]}"), match["base"])
-    if not match["epochs"]:
-        return base
-    return type(name, (base,), {"named_epochs": int(match["epochs"])})
+    base = getattr(import_module(f"{__package__}.{TRAINER_MODULES[base_name]}"), base_name)
+    return type(name, (base,), {"named": named}) if named else base
 
 
 @cache

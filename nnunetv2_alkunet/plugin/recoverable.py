@@ -1,6 +1,7 @@
 """nnU-Net's trainer, made safe to kill at any moment."""
 
 import math
+import sys
 import time
 from copy import deepcopy
 from pathlib import Path
@@ -14,6 +15,7 @@ from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.files import publish, remove_leftovers
 from nnunetv2_alkunet.core.outputs import Outputs, set_aside
+from nnunetv2_alkunet.plugin.deadline import PAUSED_STATUS, seconds_left
 from nnunetv2_alkunet.plugin.stored import check_same_model
 from nnunetv2_alkunet.training import checkpoints
 from nnunetv2_alkunet.training.checkpoints import BEST, LATEST, CheckpointWriter, read_checkpoint, stored_checkpoints
@@ -39,6 +41,7 @@ class RecoverableTrainer(nnUNetTrainer):
         self.steps_done = 0
         self.seed = 0
         self.trained_on: set[str] = set()
+        self.started_from: dict[str, Any] | None = None  # what the pretrained weights had seen
         self.save_every = math.inf
         self._resumed = False
         self._earlier_seconds = 0.0
@@ -93,7 +96,8 @@ class RecoverableTrainer(nnUNetTrainer):
         if not self._resumed and any(file.parent == folder for file in stored):
             place = set_aside(folder)  # in one step, so that none of it can pass for the new run's
             folder.mkdir(exist_ok=True)  # another rank may have been quicker
-            (place / Path(self.log_file).name).rename(self.log_file)
+            for own in filter(Path.exists, (place / Path(self.log_file).name, place / "wandb")):
+                own.rename(folder / own.name)  # nnU-Net has opened these for the new run already
             self.print_to_log_file(
                 f"This fold was trained before. That run is now in {place}; delete it if not needed."
             )
@@ -103,13 +107,16 @@ class RecoverableTrainer(nnUNetTrainer):
         self._lock.release()
 
     def checkpoint_is_due(self) -> bool:
-        return time.monotonic() - self._last_saved >= self.seconds_between_checkpoints
+        return time.monotonic() - self._last_saved >= self.seconds_between_checkpoints or seconds_left() <= 0
 
     def save_progress(self) -> None:
         self._keep(Path(self.output_folder) / LATEST)
         self._writer.write()
         self.plot_progress()
         self._last_saved = time.monotonic()
+        if seconds_left() <= 0:
+            self.wait_for_files()
+            sys.exit(PAUSED_STATUS)
 
     def plot_progress(self) -> None:
         if self.local_rank == 0 and self.current_epoch:
@@ -144,7 +151,7 @@ class RecoverableTrainer(nnUNetTrainer):
         )
         self.steps_done = self.current_epoch * length + min(own["steps_into_epoch"], length - 1)
         self.seed, self._earlier_seconds, self._resumed = own["seed"], own["training_seconds"], True
-        self.trained_on = set(own["trained_on"])
+        self.trained_on, self.started_from = set(own["trained_on"]), own.get("started_from")
 
     def _keep(self, file: Path) -> None:
         if self.local_rank == 0 and not self.disable_checkpointing:
@@ -167,6 +174,7 @@ class RecoverableTrainer(nnUNetTrainer):
                 "steps_into_epoch": steps,
                 "is_for_clicks": self.is_for_clicks,
                 "seed": self.seed,
+                "started_from": self.started_from,
                 "trained_on": sorted(self.trained_on),
                 "training_seconds": self.training_seconds,
             },

@@ -1,5 +1,6 @@
 """What a run asks for, checked before any work is done."""
 
+import math
 import os
 import secrets
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.training.recipe import Recipe
 
 LENGTHS = ("steps_per_epoch", "validation_steps")  # a configuration may give these outside its recipe
+STEPS_A_VALIDATION_STEP = 5
 
 
 def supported_configuration(plans: dict[str, Any], name: str) -> dict[str, Any]:
@@ -37,11 +39,14 @@ def supported_configuration(plans: dict[str, Any], name: str) -> dict[str, Any]:
     return configuration
 
 
-def recipe_for(configuration: Mapping[str, Any], default: Recipe, batch_size: int, named_epochs: int | None) -> Recipe:
-    """The trainer's recipe, with what the configuration sets. A length in the trainer's name beats both."""
+def recipe_for(configuration: Mapping[str, Any], default: Recipe, batch_size: int, named: Mapping[str, int]) -> Recipe:
+    """The trainer's recipe, with what the configuration sets. What the trainer's name sets beats both."""
     lengths = {key: configuration[key] for key in LENGTHS if key in configuration}
     recipe = default.changed({"batch_size": batch_size, **lengths, **configuration.get("recipe", {})})
-    return recipe.changed({"epochs": named_epochs or recipe.epochs})
+    settings = {key: number for key, number in named.items() if hasattr(recipe, key)}
+    if steps := named.get("steps_per_epoch"):
+        settings["validation_steps"] = min(recipe.validation_steps, math.ceil(steps / STEPS_A_VALIDATION_STEP))
+    return recipe.changed(settings)
 
 
 def chosen_seed() -> int:

@@ -14,11 +14,14 @@ from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager
 from torch import Tensor, nn
 from tqdm import trange
 
-from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.errors import AlkunetError, name_some
+from nnunetv2_alkunet.datasets import roots
+from nnunetv2_alkunet.export.training_data import seen_before
 from nnunetv2_alkunet.network.choice import has_kernels, triton_runs_on
 from nnunetv2_alkunet.plugin import settings
 from nnunetv2_alkunet.plugin.feeding import FeedingTrainer, batches_from
 from nnunetv2_alkunet.plugin.finishing import validate, write_training_record
+from nnunetv2_alkunet.plugin.pretrained import take_over_loading
 from nnunetv2_alkunet.plugin.recoverable import RecoverableTrainer
 from nnunetv2_alkunet.plugin.stored import stored_architecture, stored_epochs
 from nnunetv2_alkunet.training import architecture
@@ -37,10 +40,11 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
     """Trains the network of this package that the plans name, and else the paper's."""
 
     default_recipe: ClassVar[Recipe] = Recipe()
-    named_epochs: ClassVar[int | None] = None  # the N of a name that ends in _<N>epochs
+    named: ClassVar[dict[str, int]] = {}  # what the name's endings set, as in _20epochs_width8
     preferred_keywords: ClassVar[dict[str, Any]] = {}  # for ALKU-Net, where the plans give none
     _step: Any = None
     _measure: Any = None
+    _has_trained = False
 
     def __init__(
         self,
@@ -52,7 +56,7 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
     ) -> None:
         check_device(device, "-device")
         planned = settings.supported_configuration(plans, configuration)
-        recipe = settings.recipe_for(planned, self.default_recipe, self.choose_batch_size(planned), self.named_epochs)
+        recipe = settings.recipe_for(planned, self.default_recipe, self.choose_batch_size(planned), self.named)
         super().__init__(plans, configuration, fold, dataset_json, device)
         if device.type == "cpu":
             self.device = device  # under a process group, nnU-Net assumes a GPU
@@ -63,7 +67,10 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
         keywords = self.preferred_keywords
         preferred = {key: stored["arch_kwargs"].get(key, keywords[key]) for key in keywords} if stored else keywords
         self.architecture = architecture.completed(planned["architecture"], preferred)
+        if "width" in self.named:
+            self.architecture["arch_kwargs"] = {**self.architecture["arch_kwargs"], "width": self.named["width"]}
         self._adopt(recipe)
+        take_over_loading()
         self.seed = settings.chosen_seed()
         self.enable_deep_supervision = False
         self.grad_scaler = LossScale(self.device)
@@ -82,9 +89,9 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
     def load_checkpoint(self, filename_or_checkpoint: str) -> None:
         """A run that began at another length than its name's stays on its own curve of learning rates."""
         epochs = stored_epochs(Path(filename_or_checkpoint))
-        if self.named_epochs and epochs and epochs != self.recipe.epochs:
+        if "epochs" in self.named and epochs and epochs != self.recipe.epochs:
             self.print_to_log_file(
-                f"This run began as one of {epochs} epochs, and stays so. For {self.named_epochs}, train without --c."
+                f"This run began as one of {epochs} epochs, and stays so. For {self.recipe.epochs}, train without --c."
             )
             self._adopt(replace(self.recipe, epochs=epochs))
         super().load_checkpoint(filename_or_checkpoint)
@@ -150,6 +157,8 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
             for tensor in self.bare_network.state_dict().values():
                 dist.broadcast(tensor, 0)
         self.print_to_log_file(f"{self.recipe}, seed {self.seed}, starting at step {self.steps_done}")
+        if cause := self.why_no_score():
+            self.print_to_log_file(f"There will be no final validation: {cause}.")
         if self._uses_kernels and self.recipe.steps < FEWEST_STEPS_FOR_SEARCH:
             torch.backends.cudnn.benchmark = False
         exchanges_in_loss = self.is_ddp and self.configuration_manager.batch_dice
@@ -250,6 +259,7 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
         super().on_train_end()
         if self.local_rank == 0:
             write_training_record(self)
+        self._has_trained = True
         self.plot_progress()
         self.release_folder()
         # Let go of the recorded steps and the resident cases before the final validation sizes its batches.
@@ -259,9 +269,23 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
 
     def perform_actual_validation(self, save_probabilities: bool = False) -> None:
         self.lock_folder()
-        self.final_validation(save_probabilities=save_probabilities)
+        if (cause := self.why_no_score()) and not self._has_trained:
+            raise AlkunetError(cause)
+        if cause or (self._has_trained and "no_validation" in self.named):
+            self.print_to_log_file(f"No final validation: {cause or 'the same command with --val runs it'}.")
+        else:
+            self.final_validation(save_probabilities=save_probabilities)
         self.wait_for_files()
         self.release_folder()
+
+    def why_no_score(self) -> str | None:
+        """The weights that the run started from may have seen the patients that it would be scored on."""
+        if not self.started_from or self.fold == "all":
+            return None
+        dataset = self.plans_manager.dataset_name
+        if seen := seen_before(self.started_from, dataset, roots.find_in(roots.RAW, dataset), self.do_split()[1]):
+            return f"the weights that it started from were trained on the patients of {name_some(seen)}"
+        return None
 
     def final_validation(self, *, save_probabilities: bool) -> None:
         validate(self, save_probabilities=save_probabilities)

@@ -12,8 +12,11 @@ from nnunetv2.utilities.label_handling.label_handling import determine_num_input
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 from torch.utils.flop_counter import FlopCounterMode
 
+from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.files import read_json
 from nnunetv2_alkunet.evaluation.comparison import PAPER_SIDE
+
+CANNOT_BUILD = (AlkunetError, OSError, ImportError, KeyError, RuntimeError, TypeError)  # as when a trainer is absent
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from nnunetv2_alkunet.evaluation import metrics
 from nnunetv2_alkunet.evaluation.metrics import UNDEFINED, Metric
-from nnunetv2_alkunet.evaluation.statistics import CONFIDENCE
+from nnunetv2_alkunet.evaluation.statistics import CONFIDENCE, fold_means, model_pairs, paired_differences
 from nnunetv2_alkunet.report.table import Table
 
 Records = Sequence[dict[str, Any]]
@@ -107,3 +107,14 @@ def difference_table(differences: Records, name: str = "differences", title: str
     header = ["Model", "Against", "Score", "Difference", "Interval", "Folds", "Cases", "Patients", "Verdict"]
     records = [record | {"folds": " ".join(map(str, record["folds"]))} for record in differences]
     return Table(name, title, header, rows, note, (0, 1, 2, 8), records)
+
+
+def result_tables(scores: Any, against: str | None = None) -> list[Table]:
+    """Means, folds and paired differences, from per-case scores of one label alone."""
+    means = fold_means(scores, (*metrics.OVERLAP, *metrics.TWO_CLASS))
+    differences = paired_differences(scores, model_pairs(list(scores["model"].unique()), against))
+    sample = {
+        "Folds": {record["model"]: list_folds(record["by_fold"]) for record in means},
+        "Cases": {record["model"]: str(record["cases"]) for record in means},
+    }
+    return [overlap_table(means, sample), fold_table(means), *([difference_table(differences)] if differences else [])]

@@ -48,6 +48,9 @@ class Table:
         note = ["", _as_markdown(self.note)] if self.note else []
         return "\n".join([line(self.header), rule, *map(line, self.rows), *note]) + "\n"
 
+    def section(self) -> str:
+        return f"### {_as_markdown(self.title)}\n\n{self.markdown()}"
+
     def latex(self) -> str:
         """A `tabular` that needs the booktabs package."""
 

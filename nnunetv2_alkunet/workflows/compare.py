@@ -142,11 +142,11 @@ def _describe(model: ModelPredictions, trainings: Sequence[TrainingLog], caution
     folder = next((fold.parent for fold in model.fold_folders.values()), None)
     if folder and len(parts := folder.resolve().name.split("__")) == 3:  # <trainer>__<plans>__<configuration>
         record["trainer"], _, record["configuration"] = parts
-        from nnunetv2_alkunet.prediction.costs import count_cost  # it needs PyTorch
+        from nnunetv2_alkunet.prediction.costs import CANNOT_BUILD, count_cost  # it needs PyTorch
 
         try:
             record |= asdict(count_cost(folder, parts[0], parts[2]))
-        except (AlkunetError, OSError, ImportError, KeyError, RuntimeError, TypeError) as error:
+        except CANNOT_BUILD as error:
             cause = str(error).partition("\n")[0][:200]
             cautions.append(f"The network of {model.name} could not be built here to count its operations: {cause}")
     return record

@@ -14,7 +14,7 @@ from nnunetv2_alkunet.core.outputs import Outputs
 from nnunetv2_alkunet.core.tables import write_table
 from nnunetv2_alkunet.export import validation
 from nnunetv2_alkunet.export.graph import to_graph, with_card
-from nnunetv2_alkunet.export.training_data import TrainingData
+from nnunetv2_alkunet.export.training_data import TrainingData, origin_of
 from nnunetv2_alkunet.nodules.card import Card
 from nnunetv2_alkunet.nodules.model import ExportedModel
 from nnunetv2_alkunet.prediction.models import find_checkpoints
@@ -79,6 +79,13 @@ def exported(
     graph, card = to_graph(files, **options)
     if data := TrainingData.find(card.name.split("/")[0], dataset, required=needs_dataset):
         card = replace(card, trained_on=data.digests(files), lists_all=data.lists_all(files))
+    for origin in filter(None, map(origin_of, files)):
+        card = replace(
+            card,
+            trained_on=card.trained_on and sorted({*card.trained_on, *origin["trained_on"]}),
+            lists_all=[kind for kind in card.lists_all if kind in origin["lists_all"]],
+            credit=card.credit if origin["credit"] in card.credit else f"{card.credit} {origin['credit']}".strip(),
+        )
     return graph, replace(card, scores=_stored_scores(files[0].parent.parent)), data
 
 

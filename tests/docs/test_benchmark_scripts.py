@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from nnunetv2_alkunet.core.tables import write_table
 from tests.docs.scripts import ROOT, run_script
 from tests.nnunet import Workspace
 
@@ -93,3 +94,10 @@ def test_a_command_is_timed(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     assert not import_module("timing").timed(["alkunet", "--version"], tmp_path / "log", {}).lower_bound
     assert "nnunetv2_alkunet" in (tmp_path / "log").read_text()
+
+
+def test_fine_tuning_is_set_beside_training_from_nothing(forked, capsys):
+    raw = forked.write_dataset(1, [(16, 16, 16)] * 4)
+    write_table([{"case": f"case{k}", "patient": f"P{k}", "fold": 0} for k in range(4)], raw / "cases.csv")
+    run_script("benchmarks/fine_tuning.py", raw, "built-in", "--nodules", 2, "--steps", 1)
+    assert "| fine_tuned | from_nothing | DSC |" in capsys.readouterr().out

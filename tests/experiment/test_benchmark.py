@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import zipfile
 from pathlib import Path
@@ -11,7 +12,7 @@ import torch
 
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.tables import write_table
-from nnunetv2_alkunet.experiment import Local, benchmark, process, running
+from nnunetv2_alkunet.experiment import Local, Slurm, benchmark, process, running
 from tests.evaluation.masks import ball, write_json, write_masks
 
 NAME = "Dataset007_Balls"
@@ -120,6 +121,7 @@ def test_files_of_others_in_a_validation_or_an_ensemble_are_moved_aside(bench):
     for folder in (bench.results / STOCK / "fold_0/validation", *bench.results.glob("benchmark/ensembles/*/fold_0")):
         (folder / "notes.txt").write_text("mine")
     (bench.results / STOCK / "fold_0/checkpoint_final.pth").unlink()
+    shutil.rmtree(bench.results / "benchmark/scores")
     bench.run(folds=[0])
     assert [file.parent.name[:10] for file in bench.results.rglob("notes.txt")] == ["superseded"] * 2
 
@@ -199,3 +201,54 @@ def test_an_unknown_dataset_or_unset_folder_is_named(bench, monkeypatch):
     monkeypatch.delenv("nnUNet_results")
     with pytest.raises(AlkunetError, match="nnUNet_results is not set"):
         benchmark(NAME)
+
+
+def test_kept_scores_count_as_done_when_the_models_are_gone(bench, tmp_path):
+    output = tmp_path / "kept"
+    bench.run(folds=[0], output_dir=output)
+    shutil.rmtree(bench.results)
+    shutil.rmtree(output / "ensembles")
+    outcome, calls = bench.run(folds=[0, 1], output_dir=output)
+    assert calls == [("nnUNetTrainer", 1, "--npz"), ("nnUNetTrainerALKUNet", 1, "--npz"), "nnUNetv2_ensemble"]
+    assert "| stock+alkunet | 0, 1 | 4 | 100.00 ± 0.00 |" in outcome.results.with_suffix(".md").read_text()
+    assert bench.run(["alkunet:5"], folds=[0], output_dir=output)[1] == [("nnUNetTrainerALKUNet_5epochs", 0)]
+
+    split_file = bench.preprocessed / "splits_final.json"
+    write_json(split_file, json.loads(split_file.read_text())[::-1])
+    with pytest.raises(AlkunetError, match=r"fold_0\.csv was trained on another split"):
+        bench.run(folds=[0], output_dir=output)
+
+
+def test_the_papers_tables_stand_beside_ours(bench):
+    rows = [{"case": case, "patient": case, "texture": "5|4"} for case in CASES]
+    write_table(rows, bench.raw / "cases.csv")
+    outcome, _ = bench.run(["stock", "alkunet:2"], paper=True)
+    text = outcome.results.with_suffix(".md").read_text()
+    assert "| ALKU-Net, epochs: 2 | 0, 1 | – | 33.1 | – | 266.9 | 100.00 ± 0.00 | 91.57 ± 0.89 |" in text
+    assert "| UNETR | – | – | 92.8 | – | 82.6 | – | 89.62 ± 0.77 |" in text
+    assert "| stock+alkunet:2 | 0, 1 |" in text
+    assert "| Texture | Ours | – | – | – | – | 100.00 (4) | – |" in text
+    assert "| Channel attention only | – | – | 33.1 | – | 266.9 | – | 91.49 |" in text
+    assert all(words in outcome.results.read_text() for words in ("--lung-masks auto", "ALKUNet_2epochs", "Table 3"))
+
+
+def test_the_paper_runs_its_fifteen_networks_with_stock_and_the_ensemble(bench):
+    (bench.preprocessed / "ALKUNetPlans.json").unlink()
+    bench.run(None, paper=True, folds=[0], dry_run=True)
+    assert sum(line.startswith("train") for line in bench.said) == 7 + 8 + 1
+    assert "ensemble   stock:100+alkunet, fold 0" in bench.said
+
+
+def test_resenc_presets_are_planned_by_their_own_planners(bench):
+    bench.run(["resenc_m:5"], folds=[0], dry_run=True)
+    assert bench.said[1].endswith("-pl nnUNetPlannerResEncM")
+    assert "-tr nnUNetTrainer_5epochs -p nnUNetResEncUNetMPlans" in bench.said[3]
+
+
+def test_with_no_time_left_nothing_fails_and_the_next_call_goes_on(bench):
+    outcome, calls = bench.run(minutes=0.01)
+    assert (calls, outcome.failures, len(outcome.paused)) == ([], {}, 4)
+    outcome, calls = bench.run(minutes=10)
+    assert (len(calls), outcome.paused) == (6, [])
+    with pytest.raises(AlkunetError, match="--sbatch time="):
+        bench.run(minutes=10, runner=Slurm())

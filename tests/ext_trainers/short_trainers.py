@@ -20,6 +20,15 @@ class nnUNetTrainerTwoSteps(nnUNetTrainer):
         super().on_train_start()
 
 
+class nnUNetTrainerThreeShortEpochs(nnUNetTrainer):
+    def on_train_start(self):
+        self.num_epochs, self.num_iterations_per_epoch, self.num_val_iterations_per_epoch = 3, 1, 1
+        super().on_train_start()
+
+    def perform_actual_validation(self, *_):
+        """It would take most of the test's time."""
+
+
 class TrainerWithFaults(find_class("nnUNetTrainerALKUNet_3epochs")):
     """Saves after every step, and meets the fault that the environment names."""
 
