@@ -72,7 +72,7 @@ class RealScan:
         write_table([row for uid in uids for row in self.annotations(uid)], luna / "annotations.csv")
         (luna / "subset0").mkdir()
         (luna / f"subset0/{self.uid}.raw").symlink_to(self.mhd.with_suffix(".raw"))
-        slices = [(Path(header.file), Path(header.file).read_bytes()) for header in self.series.slices]
+        slices = [(file, file.read_bytes()) for file in self.series.files]
         for uid in uids:
             shutil.copy(self.mhd, luna / f"subset0/{uid}.mhd")
             (lidc / uid).mkdir(parents=True)

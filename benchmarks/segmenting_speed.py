@@ -85,7 +85,7 @@ def command(path: Path, points: Sequence, output: Path, model_file: Path) -> flo
 
 def write_tall_series(scan: RealScan, tall: Volume, folder: Path) -> None:
     folder.mkdir()
-    tags = pydicom.dcmread(scan.series.slices[0].file)
+    tags = pydicom.dcmread(scan.series.files[0])
     for index, plane in enumerate(tall.voxels_zyx):
         tags.SOPInstanceUID = pydicom.uid.generate_uid()
         tags.ImagePositionPatient = tall.grid.to_point_mm([0, 0, index]).round(4).tolist()

@@ -12,7 +12,8 @@ from dataset_conversion.contact_sheet import write_tile
 from dataset_conversion.lidc_xml import RATINGS
 from dataset_conversion.nodules import LabelledScan, ReferenceNodule
 from dataset_conversion.settings import ConversionSettings
-from nnunetv2_alkunet.imaging import AIR_HU, Grid, Volume, crop, resample_mask, write_volume
+from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.imaging import AIR_HU, GapError, Grid, Volume, crop, require_no_gap, resample_mask, write_volume
 
 FILE_ENDING = ".nii.gz"
 IGNORE_LABEL = 2
@@ -41,11 +42,23 @@ class CaseWriter:
 
     def write(self) -> ScanRecord:
         if self._settings.whole_scans:
+            if cause := next(filter(None, map(self._gap_at, self._source.labelled)), None):
+                raise AlkunetError(f"{self._name} is left out: {cause}")
             self._write_whole_scan()
         else:
             for nodule in self._source.cropped:
-                self._write_crop(nodule)
+                if cause := self._gap_at(nodule):
+                    self._record.problems.append(f"{self._name_of(nodule)} is left out: {cause}")
+                else:
+                    self._write_crop(nodule)
         return self._record
+
+    def _gap_at(self, nodule: ReferenceNodule) -> str | None:
+        try:
+            require_no_gap(self._source.scan, nodule.mask.grid.corners_mm())
+        except GapError as error:
+            return str(error)
+        return None
 
     def _write_crop(self, nodule: ReferenceNodule) -> None:
         case, settings = self._name_of(nodule), self._settings

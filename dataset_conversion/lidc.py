@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 from dataset_conversion.dataset import Conversion, Origin, build_dataset
 from dataset_conversion.destination import Destination
 from dataset_conversion.lidc_xml import Reading
 from dataset_conversion.nodules import LabelledScan
-from dataset_conversion.outlines import outlined_nodules
+from dataset_conversion.outlines import on_planes, outlined_nodules
 from dataset_conversion.parallel import parallel_map
 from dataset_conversion.readings import load_readings
 from dataset_conversion.settings import DEFAULT_SETTINGS, ConversionSettings
@@ -45,7 +47,10 @@ def convert_lidc(
             "\n".join([f"{lidc_dir} holds no CT slices in DICOM. Name the unpacked download.", *unreadable])
         )
     readings = load_readings(xml or lidc_dir, {series.uid for series in found})
-    sources = [_Series(series, readings.get(series.uid)) for series in found]
+    sources = [
+        _outlined([_Series(series, readings.get(uid)) for series in acquisitions])
+        for uid, acquisitions in groupby(sorted(found, key=attrgetter("uid")), attrgetter("uid"))
+    ]
     origin = Origin("lidc", has_readers=True, credit=CREDIT)
     return build_dataset(sources, origin, settings, destination, workers, problems=unreadable + readings.unreadable)
 
@@ -74,8 +79,16 @@ class _Series:
         if not series.patient:
             raise AlkunetError(f"{series.folder} has no patient ID, which the folds need. Use the original files.")
         require_hounsfield(series, series.folder)
-        nodules = outlined_nodules(
-            self.reading, series.grid, consensus=settings.consensus, slice_of_uid=series.slice_of_uid
-        )
+        nodules = outlined_nodules(on_planes(self.reading, series), series.grid, consensus=settings.consensus)
         labelled = [nodule for nodule in nodules if nodule.readers >= settings.min_readers]
         return LabelledScan(series, series.patient, series.uid, nodules, labelled, cropped=labelled)
+
+
+def _outlined(acquisitions: list[_Series]) -> _Series:
+    """Of a series' acquisitions, the one whose slices the outlines name."""
+    first, *others = acquisitions
+    if not others or isinstance(first.reading, str):
+        return first
+    named = {contour.slice_uid for read in first.reading.reads for contour in read.contours}
+    fitting = (each for each in acquisitions if named <= {header.uid for header in each.series.slices})
+    return next(fitting, replace(first, reading="it has several acquisitions, and the outlines name no one's slices."))

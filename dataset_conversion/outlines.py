@@ -1,9 +1,10 @@
 """From readers' outlines to nodules: placed on the scan, grouped, filled and voted on."""
 
 import math
-from collections.abc import Mapping, Sequence
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations
+from itertools import chain, combinations
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
@@ -13,28 +14,51 @@ from skimage.measure import grid_points_in_poly
 from dataset_conversion.lidc_xml import Contour, Read, Reading
 from dataset_conversion.nodules import ReferenceNodule, from_feet_to_head
 from nnunetv2_alkunet.core.errors import AlkunetError
-from nnunetv2_alkunet.imaging import Box, Grid, Volume
+from nnunetv2_alkunet.imaging import Box, DicomSeries, Grid, Volume
 
 LINK_MM = 1.0
 _OFF_SLICE = 0.25
-_AXIAL_COSINE = 0.99
+_AXIAL_COSINE = 0.85  # a gantry tilts by up to 30°
 
 
-def outlined_nodules(
-    reading: Reading, grid: Grid, *, consensus: float = 0.5, slice_of_uid: Mapping[str, int] | None = None
-) -> list[ReferenceNodule]:
+def outlined_nodules(reading: Reading, grid: Grid, *, consensus: float = 0.5) -> list[ReferenceNodule]:
     """Every nodule that anyone outlined, on `grid`. Its mask is what at least `consensus` of its own readers marked.
 
-    A contour lies on the slice with its UID in `slice_of_uid`, else on the slice at its z.
+    A contour lies on the plane at its z. For a DICOM series, `on_planes` comes first.
     """
     if abs(grid.direction[8]) < _AXIAL_COSINE:
         raise AlkunetError(f"{reading.file} outlines axial slices, and the scan is stored otherwise. Use the original.")
     reads = [
-        replace(read, contours=tuple(_placed(each, grid, slice_of_uid or {}, reading.file) for each in read.contours))
+        replace(read, contours=tuple(_placed(each, grid, reading.file) for each in read.contours))
         for read in reading.reads
     ]
     groups = group_reads(reads, grid.spacing_xyz_mm[:2])
     return from_feet_to_head(_nodule(group, grid, consensus) for group in groups)
+
+
+def on_planes(reading: Reading, series: DicomSeries) -> Reading:
+    """The reading with its outlines moved from the series' slices to the planes of its grid.
+
+    An outline lies on the slice with its UID, else on the slice at its z. Each plane takes those of its nearest slice.
+    """
+    stack, slice_of_uid = series.stack, series.slice_of_uid
+    heights_mm = np.array([header.position_xyz_mm[2] for header in series.ordered])
+
+    def moved(contour: Contour) -> Iterator[Contour]:
+        nearest = int(np.abs(heights_mm - contour.z_mm).argmin())
+        is_off = abs(heights_mm[nearest] - contour.z_mm) > _OFF_SLICE * stack.grid.spacing_xyz_mm[2]
+        if contour.slice_uid not in slice_of_uid and is_off:
+            raise AlkunetError(
+                f"{reading.file}: the outline at z = {contour.z_mm:g} mm lies on no slice of {series.folder}. "
+                "Check that the series has no missing slices."
+            )
+        index = slice_of_uid.get(contour.slice_uid, nearest)
+        points_xy = array("i", (contour.pixels_xy + stack.shifts_xy[index]).ravel().tolist())
+        for plane in np.flatnonzero(stack.slice_of_plane == index).tolist():
+            yield Contour(float(stack.grid.to_point_mm([0, 0, plane])[2]), "", contour.is_exclusion, points_xy)
+
+    reads = [replace(read, contours=tuple(chain.from_iterable(map(moved, read.contours)))) for read in reading.reads]
+    return replace(reading, reads=tuple(read for read in reads if read.contours))
 
 
 def group_reads(reads: Sequence[Read], pixel_xy_mm: Sequence[float]) -> list[list[Read]]:
@@ -90,9 +114,9 @@ def _slice_at(z_mm: float, grid: Grid) -> float:
     return (z_mm - grid.origin_xyz_mm[2]) / (grid.spacing_xyz_mm[2] * grid.direction[8])
 
 
-def _placed(contour: Contour, grid: Grid, slice_of_uid: Mapping[str, int], file: str) -> Contour:
+def _placed(contour: Contour, grid: Grid, file: str) -> Contour:
     """The contour with the exact z of its slice."""
-    index = slice_of_uid.get(contour.slice_uid, _slice_at(contour.z_mm, grid))
+    index = _slice_at(contour.z_mm, grid)
     pixels_xy = contour.pixels_xy
     if not 0 <= round(index) < grid.size_xyz[2] or pixels_xy.min() < 0 or np.any(pixels_xy >= grid.size_xyz[:2]):
         fault = "off the scan"

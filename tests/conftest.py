@@ -1,4 +1,7 @@
 import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -18,3 +21,17 @@ def real_data():
     if not os.environ.get("ALKUNET_TEST_DATA"):
         pytest.skip("needs the real data: set ALKUNET_TEST_DATA to their folder")
     return Path(os.environ["ALKUNET_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def odd_inputs(real_data, tmp_path_factory):
+    """The folder of cases that `odd_inputs.py` cuts round each of two nodules of LIDC-IDRI-0003, and its point."""
+    script = real_data.parent / "tools/odd_inputs.py"
+    if not script.is_file():
+        pytest.skip("needs tools/odd_inputs.py beside the real data's folder")
+    ct, points = tmp_path_factory.mktemp("lidc"), [(-47.4, -30.2, -169.6), (72.3, 76.9, -190.5)]
+    shutil.unpack_archive(real_data / "lidc/LIDC-IDRI-0003.tar.xz", ct)
+    folders = [tmp_path_factory.mktemp("odd") for _ in points]
+    for folder, point in zip(folders, points, strict=True):
+        subprocess.run([sys.executable, script, ct, *map(str, point), folder], check=True, capture_output=True)
+    return list(zip(folders, points, strict=True))

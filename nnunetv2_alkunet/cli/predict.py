@@ -11,7 +11,9 @@ from nnunetv2_alkunet.core.errors import AlkunetError
 
 def run(
     context: typer.Context,
-    images: Annotated[Path, typer.Option("-i", "--images", help="Folder of <case>_0000.nii.gz and so on.")],
+    images: Annotated[
+        Path, typer.Option("-i", "--images", help="Folder of <case>_0000.nii.gz and so on; for one channel, any scans.")
+    ],
     output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the masks.")],
     models: Annotated[list[Path], typer.Option("-m", "--model", help="Model folder. Repeat it for an ensemble.")],
     folds: Annotated[
@@ -51,6 +53,8 @@ def run(
         overwrite=overwrite,
         any_image=any_image,
     )
+    for line in (*(f"scan {scan}" for scan in result.scans.values()), *(f"note: {note}" for note in result.notes)):
+        typer.echo(line)
     typer.echo(f"{len(result.written)} cases predicted into {output}, {len(result.kept)} there already")
     if result.failed:
         causes = "".join(f"\n  {case}: {cause}" for case, cause in result.failed.items())

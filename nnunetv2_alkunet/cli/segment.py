@@ -33,7 +33,7 @@ class WithPoints(TyperCommand):
 
 
 def run(
-    scan: Annotated[Path, typer.Argument(help="A CT file, a DICOM folder, or a folder of CT files.")],
+    scan: Annotated[Path, typer.Argument(help="A CT file, a DICOM folder or zip, or a folder of scans.")],
     output: Annotated[Path, typer.Option("-o", "--output", help="Folder for the masks, the table and the report.")],
     point: Annotated[list[float] | None, typer.Option(metavar="X Y Z", help="A click. Repeat it for more.")] = None,
     points: Annotated[
@@ -42,7 +42,9 @@ def run(
     coordinates: Annotated[
         str | None, typer.Option(metavar="lps|ras|voxel", help="Of the points. Default: LPS millimetres.")
     ] = None,
-    series: Annotated[str | None, typer.Option(help="Which scan of a folder: a series UID or a file's name.")] = None,
+    series: Annotated[
+        str | None, typer.Option(help="Which scan of a folder: its UID, file, patient ID, series number or folder.")
+    ] = None,
     model: Annotated[
         Path | None, typer.Option(help="A file from alkunet export, or a model's folder. Default: built in.")
     ] = None,
@@ -50,6 +52,9 @@ def run(
         float | None, typer.Option(help="Below this a click is on no nodule. 0 keeps every outline.")
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a scan's earlier outputs.")] = False,
+    identify: Annotated[
+        bool, typer.Option("--identify", help="Also write each scan's patient ID, date, description and path.")
+    ] = False,
 ) -> None:
     """Outline and measure the nodule at each click. Needs no GPU and no training."""
     if bool(point) == bool(points):
@@ -67,6 +72,7 @@ def run(
         model=model,
         least_confidence=LEAST_CONFIDENCE if least_confidence is None else least_confidence,
         overwrite=overwrite,
+        identify=identify,
     )
     typer.echo(result.summary())
     if result.failed:

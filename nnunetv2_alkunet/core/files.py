@@ -81,6 +81,12 @@ def read_json(file: Path) -> Any:
         raise AlkunetError(f"{file} is not valid JSON ({error}). Mend it or write it again.") from error
 
 
+def write_bytes(content: bytes, file: Path) -> None:
+    """Whole or not at all. For libraries whose own writers lose the cause and the file's name on a full disk."""
+    with written_whole(file) as partial:
+        partial.write_bytes(content)
+
+
 def write_json(content: Any, file: str | Path) -> None:
     """Write `content` as indented JSON, whole or not at all."""
     with written_whole(file) as partial:

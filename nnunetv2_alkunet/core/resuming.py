@@ -82,8 +82,13 @@ class Ledger:
 
     def add(self, key: str, record: Record) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        with self._lock, self.file.open("a", encoding="ascii") as stream:
-            stream.write(_line(key, record))
+        with self._lock:
+            try:
+                with self.file.open("a", encoding="ascii") as stream:
+                    stream.write(_line(key, record))
+            except OSError as error:
+                error.filename = str(self.file)  # which a full disk's error lacks
+                raise
             self._keep(key, record)
 
     def rewrite(self, records: Mapping[str, Record]) -> None:

@@ -1,25 +1,24 @@
 """A DICOM-SEG of a series' nodules, and a TID 1500 report of their measurements that refers to it."""
 
-import warnings
-from collections.abc import Callable, Sequence
+import io
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import highdicom as hd
 import numpy as np
 import pydicom
-from pydicom.datadict import keyword_for_tag
 from pydicom.sr.coding import Code
-from pydicom.tag import Tag
-from pydicom.valuerep import DA, TM
 
 from nnunetv2_alkunet import __version__
-from nnunetv2_alkunet.core.errors import AlkunetError
-from nnunetv2_alkunet.core.files import written_whole
+from nnunetv2_alkunet.core.files import write_bytes
+from nnunetv2_alkunet.formats.dicom_sources import Source, refer_to_sources, sources_of
 from nnunetv2_alkunet.formats.slicer import colour_of
 from nnunetv2_alkunet.imaging import DicomSeries, Volume
+from nnunetv2_alkunet.imaging.dicom_files import quiet_dicom
 from nnunetv2_alkunet.nodules.intervals import COVERAGE_PERCENT
-from nnunetv2_alkunet.nodules.measurements import SOLID_FROM_HU, Measurements
+from nnunetv2_alkunet.nodules.measurements import SOLID_FROM_HU
+from nnunetv2_alkunet.nodules.nodule import Nodule
 
 _MAKER, _NAME = "nnunetv2_alkunet", "ALKU-Net"
 _DEVICE_UID = "2.25.223816403526194178237651860145983264817"
@@ -38,94 +37,38 @@ _CONCEPTS = {
     "mean_hu": (Code("112181", "DCM", "Mean Attenuation Coefficient"), Code("[hnsf'U]", "UCUM", "Hounsfield unit")),
     "solid_percent": (Code("SOLID", _PRIVATE, f"Share of {SOLID_FROM_HU} HU or more"), Code("%", "UCUM", "percent")),
 }
-# These must be present but may be empty, and anonymisers often drop them.
-_MAY_BE_EMPTY = (
-    *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "StudyID", "StudyDate", "StudyTime"),
-    *("AccessionNumber", "ReferringPhysicianName", "PositionReferenceIndicator"),
-)
-_SHARED_UIDS = ("StudyInstanceUID", "FrameOfReferenceUID")
-# highdicom parses these where it copies them.
-_PARSERS: dict[str, Callable[[Any], object]] = {
-    "PatientBirthDate": DA,
-    "PatientName": str,
-    "PatientSex": hd.PatientSexValues,
-    "SliceThickness": float,
-    "StudyDate": DA,
-    "StudyTime": TM,
-}
+_COMMENT = Code("121106", "DCM", "Comment")
 
 
 def write_dicom(
-    series: DicomSeries,
-    labels: Volume,
-    measurements: Sequence[Measurements],
-    model_name: str,
-    seg_file: Path,
-    sr_file: Path,
+    series: DicomSeries, labels: Volume, nodules: Sequence[Nodule], model_name: str, seg_file: Path, sr_file: Path
 ) -> None:
-    """Segment k is label k, with `measurements[k - 1]`. Both objects belong to the series' patient and study.
+    """Segment k is label k and `nodules[k - 1]`, on the series' own frames. Both objects belong to its study.
 
     Raises `AlkunetError` only for a fault in the series' headers, and names the tag.
     """
-    heights = np.flatnonzero(labels.voxels_zyx.max((1, 2)))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about the form of values that are copied from the scan
-        sources = _headers(series, heights)
-        _require_sound(series, sources)
-        seg = _segmentation(sources, labels.voxels_zyx[heights], len(measurements), model_name)
-        sr = _report(seg, sources, measurements)
+    stack = series.stack
+    frames = [labels.voxels_zyx[stack.box_of(index)][0] for index in range(len(stack.planes))]
+    middles = [_middle(nodule, series) for nodule in nodules]
+    is_marked = labels.voxels_zyx.max((1, 2))[stack.plane_of_slice] > 0
+    indices = sorted({*np.flatnonzero(is_marked).tolist(), *(index for index, _ in middles)})
+    with quiet_dicom():
+        sources = sources_of(series, indices)
+        stand_ins = [source.stand_in for source in sources.values()]
+        seg = _segmentation(stand_ins, np.stack([frames[index] for index in indices]), len(nodules), model_name)
+        refer_to_sources(seg, list(sources.values()))
+        sr = _report(seg, sources, nodules, middles, model_name)
         for content, file in ((seg, seg_file), (sr, sr_file)):
-            with written_whole(file) as partial:
-                content.save_as(partial, enforce_file_format=True)
+            content.save_as(stream := io.BytesIO(), enforce_file_format=True)
+            write_bytes(stream.getvalue(), file)
 
 
-def _headers(series: DicomSeries, heights: np.ndarray) -> list[pydicom.Dataset]:
-    slice_of_uid = series.slice_of_uid
-    file_of_slice = {slice_of_uid[header.uid]: header.file for header in series.slices}
-    headers: list[pydicom.Dataset] = []
-    for height in heights:
-        if height not in file_of_slice:
-            raise _refusal(series, "SOPInstanceUID", "is the same in different slices")
-        header = pydicom.dcmread(file_of_slice[height], stop_before_pixels=True, force=True)
-        for tag in list(header.keys()):
-            try:
-                header[tag]  # pydicom parses a value when it is first asked for
-            except Exception:  # damaged bytes can make it raise nearly anything
-                raise _refusal(series, tag, "cannot be read") from None
-        header.decode()
-        for keyword in _MAY_BE_EMPTY:
-            header.setdefault(keyword, "")
-        header.SliceThickness = header.get("SliceThickness") or f"{series.grid.spacing_xyz_mm[2]:g}"
-        header.SpacingBetweenSlices = f"{series.grid.spacing_xyz_mm[2]:g}"
-        headers.append(header)
-        # The reader lets slices differ in their last digits here, and highdicom does not.
-        header.ImageOrientationPatient = headers[0].ImageOrientationPatient
-    return headers
-
-
-def _require_sound(series: DicomSeries, headers: list[pydicom.Dataset]) -> None:
-    for keyword in ("SeriesInstanceUID", "SOPInstanceUID", *_SHARED_UIDS):
-        if not all(header.get(keyword) and header[keyword].VM == 1 for header in headers):
-            raise _refusal(series, keyword, "is missing, or is not one UID")
-    for keyword in _SHARED_UIDS:
-        if len({header.get(keyword) for header in headers}) > 1:
-            raise _refusal(series, keyword, "differs between slices")
-    for keyword, parse in _PARSERS.items():
-        if headers[0][keyword].VM > 1:
-            raise _refusal(series, keyword, "has several values")
-        try:
-            if value := headers[0].get(keyword):
-                parse(value)
-        except ValueError:
-            raise _refusal(series, keyword, "has a value that DICOM does not allow") from None
-
-
-def _refusal(series: DicomSeries, tag: str | int, fault: str) -> AlkunetError:
-    name = keyword_for_tag(Tag(tag)) or "private tag"
-    return AlkunetError(
-        f"no DICOM-SEG and SR were written for series {series.uid}, whose {name} {Tag(tag)} "
-        f"{fault}. Mend that tag, or export the series again."
-    )
+def _middle(nodule: Nodule, series: DicomSeries) -> tuple[int, np.ndarray]:
+    """The slice through a nodule's centre, and that centre's column and row, from the corner of the first pixel."""
+    figures = nodule.measurements
+    index_xyz = series.grid.to_index_xyz((figures.centre_x_mm, figures.centre_y_mm, figures.centre_z_mm))
+    index = int(series.stack.slice_of_plane[round(index_xyz[2])])
+    return index, index_xyz[:2] - series.stack.shifts_xy[index] + 0.5
 
 
 def _segmentation(
@@ -162,25 +105,48 @@ def _segmentation(
     )
 
 
+def _group(
+    seg: hd.seg.Segmentation, number: int, nodule: Nodule, source: Source, centre_xy: np.ndarray, model_name: str
+) -> hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
+    """Each measurement points at the nodule on its image, without which OHIF reads none."""
+    segment = seg.SegmentSequence[number - 1]
+    image = hd.sr.SourceImageForRegion(source.class_uid, source.uid, source.frame_numbers)
+    group = hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
+        tracking_identifier=hd.sr.TrackingIdentifier(segment.TrackingUID, segment.TrackingID),
+        referenced_segment=hd.sr.ReferencedSegment(
+            seg.SOPClassUID,
+            seg.SOPInstanceUID,
+            number,
+            source_series=hd.sr.SourceSeriesForSegmentation(source.series_uid),
+        ),
+        finding_type=_NODULE,
+        finding_sites=[hd.sr.FindingSite(_LUNG)],
+        algorithm_id=hd.sr.AlgorithmIdentification(_NAME, __version__, [f"model={model_name}"]),
+        measurements=[
+            hd.sr.Measurement(concept, round(value, 1), unit)
+            for field, (concept, unit) in _CONCEPTS.items()
+            if (value := getattr(nodule.measurements, field)) is not None
+        ],
+    )
+    # An extension of TID 1419, which highdicom's constructor does not offer.
+    for item in (item for item in group[0].ContentSequence if item.ValueType == "NUM"):
+        item.ContentSequence = [hd.sr.CoordinatesForMeasurement("POINT", centre_xy[None], image)]
+    if nodule.cautions:
+        caution = f"Look closely: {'; '.join(nodule.cautions)}."
+        group[0].ContentSequence.append(hd.sr.TextContentItem(_COMMENT, caution, "CONTAINS"))
+    return group
+
+
 def _report(
-    seg: hd.seg.Segmentation, sources: list[pydicom.Dataset], measurements: Sequence[Measurements]
+    seg: hd.seg.Segmentation,
+    sources: Mapping[int, Source],
+    nodules: Sequence[Nodule],
+    middles: Sequence[tuple[int, np.ndarray]],
+    model_name: str,
 ) -> hd.sr.Comprehensive3DSR:
-    series = hd.sr.SourceSeriesForSegmentation(sources[0].SeriesInstanceUID)
     groups = [
-        hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
-            tracking_identifier=hd.sr.TrackingIdentifier(segment.TrackingUID, segment.TrackingID),
-            referenced_segment=hd.sr.ReferencedSegment(
-                seg.SOPClassUID, seg.SOPInstanceUID, segment.SegmentNumber, source_series=series
-            ),
-            finding_type=_NODULE,
-            finding_sites=[hd.sr.FindingSite(_LUNG)],
-            measurements=[
-                hd.sr.Measurement(concept, round(value, 1), unit)
-                for field, (concept, unit) in _CONCEPTS.items()
-                if (value := getattr(figures, field)) is not None
-            ],
-        )
-        for segment, figures in zip(seg.SegmentSequence, measurements, strict=True)
+        _group(seg, number, nodule, sources[index], centre_xy, model_name)
+        for number, (nodule, (index, centre_xy)) in enumerate(zip(nodules, middles, strict=True), start=1)
     ]
     device = hd.sr.ObserverContext(
         hd.sr.CodedConcept("121007", "DCM", "Device"),
@@ -192,7 +158,10 @@ def _report(
         imaging_measurements=groups,
     )
     series_tags = _new_series(_SR_SERIES_NUMBER, "Nodule measurements")
-    return hd.sr.Comprehensive3DSR(evidence=[*sources, seg], content=content[0], is_complete=True, **series_tags)
+    images = {source.uid: source.as_evidence() for source in sources.values()}
+    return hd.sr.Comprehensive3DSR(
+        evidence=[*images.values(), seg], content=content[0], is_complete=True, **series_tags
+    )
 
 
 def _new_series(number: int, title: str) -> dict[str, Any]:

@@ -1,15 +1,18 @@
 """The rows of `nodules.csv`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
 
+from nnunetv2_alkunet.imaging import Scan, slice_number, slice_thickness_mm
+from nnunetv2_alkunet.imaging.choosing import FoundScan
 from nnunetv2_alkunet.nodules.measurements import Measurements
 from nnunetv2_alkunet.nodules.nodule import Nodule
 
-FOUND, NOT_FOUND, FAILED = "nodule", "no nodule", "failed"
+FOUND, NOT_FOUND, UNMEASURABLE, FAILED = "nodule", "no nodule", "unmeasurable", "failed"
+IDENTITY = ("patient_id", "study_date", "description", "source")
 Row = dict[str, Any]
 
 
@@ -38,16 +41,38 @@ def table_rows(
                 "note": "; ".join(nodule.cautions) if nodule else "",
                 "slice_mm": nodule and round(nodule.slice_mm, 2),
                 "model": model,
+                "slice": nodule and nodule.slice_number,
             }
         )
     return rows
 
 
+def explain_misses(rows: Sequence[Row], scan: Scan, gaps: Mapping[int, str], hints: Mapping[int, str]) -> None:
+    """Fill in the rows of clicks that gave no nodule. `gaps` and `hints` are notes, by the click's index from 0."""
+    for row in (row for row in rows if row["nodule"] is None):
+        index, click_xyz_mm = int(row["points"]) - 1, click_of(row)
+        plane = int(np.clip(np.rint(scan.grid.to_index_xyz(click_xyz_mm)[2]), 0, scan.grid.size_xyz[2] - 1))
+        row["status"] = UNMEASURABLE if index in gaps else NOT_FOUND
+        row["note"] = (gaps.get(index) or hints.get(index, "")).rstrip(".")
+        row["slice"] = slice_number(scan, click_xyz_mm)
+        row["slice_mm"] = round(slice_thickness_mm(scan, (slice(plane, plane + 1), *scan.grid.whole[1:])), 2)
+
+
+def click_of(row: Mapping[str, Any]) -> np.ndarray:
+    return np.array([row[f"click_{axis}_mm"] for axis in "xyz"])
+
+
+def identity_of(scan: FoundScan) -> Row:
+    """The columns that say whose scan it is."""
+    series = scan.series
+    texts = (series.patient, series.details.date, series.details.description) if series else ("", "", "")
+    return dict(zip(IDENTITY, (*texts, str(scan.place.absolute())), strict=True))
+
+
 def in_words(row: Row) -> str:
+    note = "; {note}" * bool(row["note"])
     if row["nodule"] is None:
-        return f"point {row['points']}: {row['status']}"
+        return f"point {{points}}: {{status}}{' on slice {slice}' * (row['slice'] is not None)}{note}".format(**row)
     interval = " ({volume_low_mm3:.0f} to {volume_high_mm3:.0f})" if row["volume_low_mm3"] else ""
-    figures = "{long_axis_mm} x {short_axis_mm} mm, {mean_hu:.0f} HU, in {slice_mm:g} mm slices"
-    return f"nodule {{nodule}}: {{volume_mm3:.0f}} mm3{interval}, {figures}{'; {note}' * bool(row['note'])}".format(
-        **row
-    )
+    figures = "{long_axis_mm} x {short_axis_mm} mm, {mean_hu:.0f} HU, on slice {slice}, in {slice_mm:g} mm slices"
+    return f"nodule {{nodule}}: {{volume_mm3:.0f}} mm3{interval}, {figures}{note}".format(**row)

@@ -4,10 +4,18 @@ Points are LPS millimetres in (x, y, z) order, as in DICOM, ITK and LUNA-16. Arr
 """
 
 from nnunetv2_alkunet.imaging.cropping import crop, crop_grid, rearrange, resample, resample_mask
-from nnunetv2_alkunet.imaging.dicom import DicomSeries, find_ct_series
+from nnunetv2_alkunet.imaging.dicom import DicomSeries, find_ct_series, holds_dicom
+from nnunetv2_alkunet.imaging.gaps import GapError, require_no_gap
 from nnunetv2_alkunet.imaging.geometry import Box, Grid, Scan, Volume, nested
 from nnunetv2_alkunet.imaging.hounsfield import AIR_HU, require_hounsfield
-from nnunetv2_alkunet.imaging.reading import image_name, open_scan, read_as_stored, read_volume, slice_thickness_mm
+from nnunetv2_alkunet.imaging.reading import (
+    image_name,
+    open_scan,
+    read_as_stored,
+    read_volume,
+    slice_number,
+    slice_thickness_mm,
+)
 from nnunetv2_alkunet.imaging.writing import write_volume, written_image
 
 __all__ = ["Grid", "Volume", "crop", "open_scan", "read_volume", "write_volume"]  # the others serve the package itself

@@ -18,6 +18,7 @@ Box = tuple[slice, ...]
 
 MAX_VOXELS = 2**31
 SAME_PLACE_VOXELS = 0.1
+_SQUARE = 1e-5
 _FINEST_MM, _FARTHEST_MM = 1e-3, 1e6
 
 
@@ -97,6 +98,13 @@ class Grid:
         return is_upright and is_near and has_steps and min(self.size_xyz) > 0
 
     @property
+    def squared(self) -> "Grid":
+        """The nearest grid whose axes are at right angles, as ITK needs them in NIfTI. Most grids are their own."""
+        left, lengths, right = np.linalg.svd(np.reshape(self.direction, (3, 3)))
+        is_square = np.allclose(lengths, 1, rtol=0, atol=_SQUARE)
+        return self if is_square else replace(self, direction=tuple((left @ right).ravel().tolist()))
+
+    @property
     def whole(self) -> Box:
         return tuple(slice(0, size) for size in self.shape_zyx)
 
@@ -161,6 +169,20 @@ class Grid:
         return np.linalg.inv(self._steps_mm)
 
 
+@dataclass(frozen=True)
+class Gap:
+    """Where slices are missing: the slab between two heights along the slices' normal."""
+
+    normal_xyz: tuple[float, ...]
+    low_mm: float
+    high_mm: float
+
+    def is_near(self, points_xyz_mm: ArrayLike, reach_mm: float) -> bool:
+        """Whether it comes within reach of the span of the points."""
+        heights_mm = np.asarray(points_xyz_mm) @ self.normal_xyz
+        return bool(heights_mm.min() - reach_mm < self.high_mm and heights_mm.max() + reach_mm > self.low_mm)
+
+
 class Scan(Protocol):
     """Anything that has a grid and gives blocks of its voxels: a `Volume`, or files that are read on demand."""
 
@@ -174,7 +196,8 @@ class Scan(Protocol):
 class Volume:
     """Voxels in memory, with their place in the patient.
 
-    `other_grid` is where a NIfTI file's second placement, which some programs believe, puts them.
+    `other_grid` is where a NIfTI file's second placement, which some programs believe, puts them. In `gaps`,
+    the voxels are interpolated across missing slices.
 
     >>> Volume(np.zeros((2, 3, 4)), Grid((4, 3, 2), (0.5, 0.5, 2.0))).to_image().GetSpacing()
     (0.5, 0.5, 2.0)
@@ -184,13 +207,14 @@ class Volume:
     grid: Grid
     file: Path | None = None
     other_grid: Grid | None = None
+    gaps: tuple[Gap, ...] = ()
 
     def __post_init__(self) -> None:
         if self.voxels_zyx.shape != self.grid.shape_zyx:
             raise ValueError(f"voxels of shape {self.voxels_zyx.shape} do not fill a grid of {self.grid}")
 
     def read(self, box: Box) -> "Volume":
-        return Volume(self.voxels_zyx[box], self.grid.part(box))
+        return Volume(self.voxels_zyx[box], self.grid.part(box), gaps=self.gaps)
 
     def to_image(self) -> Any:
         """As a SimpleITK image. That library is imported on demand throughout, so that scoring need not wait for it."""

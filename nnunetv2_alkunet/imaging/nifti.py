@@ -104,16 +104,21 @@ def read_voxels(file: Path, header: Header) -> np.ndarray:
 def keep_placements(file: Path, source: Header, to_source_index: np.ndarray) -> None:
     """Give the uncompressed NIfTI-1 `file` both placements of `source`. ITK writes the one that it believes twice.
 
-    `to_source_index` is the 4×4 matrix from an index in `file` to one in `source`.
+    `to_source_index` is the 4×4 matrix from an index in `file` to one in `source`. Axes that are not quite square
+    stay so in the sform, and ITK then goes by the qform, which can only be square.
     """
-    if len(source.placements) < 2 or np.allclose(source.placements[0], source.placements[1], atol=1e-3):
+    grid, sform, qform, codes = source.grids[0], source.placements[0], source.placements[-1], source.form_codes
+    if not np.allclose(sform, qform, atol=1e-3):
+        sform, qform = source.placements[:: 1 if codes[0] == _SCANNER else -1]
+    elif grid.squared != grid:
+        codes = _SCANNER, _SCANNER
+    else:
         return
-    sform, qform = source.placements[:: 1 if source.form_codes[0] == _SCANNER else -1]
     with file.open("rb+") as stream:
         header = nibabel.Nifti1Header(stream.read(nibabel.Nifti1Header.sizeof_hdr), check=False)
         spacing = header["pixdim"][1:].copy()
-        header.set_sform(_RAS_TO_LPS @ sform @ to_source_index, source.form_codes[0])
-        header.set_qform(_RAS_TO_LPS @ qform @ to_source_index, source.form_codes[1])
+        header.set_sform(_RAS_TO_LPS @ sform @ to_source_index, codes[0])
+        header.set_qform(_RAS_TO_LPS @ qform @ to_source_index, codes[1])
         header["pixdim"][1:] = spacing
         stream.seek(0)
         stream.write(header.binaryblock)
@@ -184,7 +189,9 @@ def _require_length(length: int, header: Header) -> None:
 
 
 def _is_packed(file: Path) -> bool:
-    return file.suffix.lower() == ".gz"
+    """By its content, since programs write either kind under either ending."""
+    with file.open("rb") as stream:
+        return stream.read(2) == b"\x1f\x8b"
 
 
 def _opened(file: Path) -> IO[bytes]:

@@ -1,12 +1,16 @@
 """Opening a CT or a mask: a file in any of the usual formats, a DICOM folder, or an image in memory."""
 
+import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.paths import is_nifti
+from nnunetv2_alkunet.imaging.choosing import FoundScan, choose_scan, passed_over
 from nnunetv2_alkunet.imaging.dicom import DicomSeries, find_ct_series
 from nnunetv2_alkunet.imaging.geometry import Box, Grid, Scan, Volume
 from nnunetv2_alkunet.imaging.image_files import (
@@ -24,6 +28,7 @@ Image = Any
 
 IMAGE_ENDINGS = (".nii.gz", ".nii", ".mhd", ".mha", ".seg.nrrd", ".nrrd", ".nhdr", ".gipl")
 PICTURE_ENDINGS = (".tif", ".tiff", ".png", ".bmp")
+log = logging.getLogger(__package__)
 
 
 def image_name(file: Path, endings: tuple[str, ...] = IMAGE_ENDINGS) -> str | None:
@@ -33,9 +38,10 @@ def image_name(file: Path, endings: tuple[str, ...] = IMAGE_ENDINGS) -> str | No
 
 
 def open_scan(image: Image, *, series_uid: str | None = None) -> Scan:
-    """Open a NIfTI, MetaImage or NRRD file, the CT series in a DICOM folder, or an image in memory.
+    """Open a NIfTI, MetaImage or NRRD file, the CT series in a DICOM folder, zip or file, or an image in memory.
 
-    A file's voxels are read when they are asked for. `series_uid` chooses among several series.
+    A file's voxels are read when they are asked for. `series_uid` chooses among several series; a patient ID, a series
+    number or a folder's name serves too, if only one has it.
 
     >>> open_scan("ct.nii.gz").grid.size_xyz
     (90, 80, 40)
@@ -46,24 +52,35 @@ def open_scan(image: Image, *, series_uid: str | None = None) -> Scan:
         volume = _require_regular(_in_memory(image), "the image")
         require_finite(volume.voxels_zyx, "the image")
         return volume
-    if not (path := Path(image)).is_dir():
-        file = open_image(path, IMAGE_ENDINGS)
-        if not file.is_3d:
-            raise not_a_volume(path)
-        _require_regular(file, path)
-        if isinstance(file, NiftiFile):
-            file.header.require_one_spacing(path)
-        return file
+    if (path := Path(image)).is_dir() or (path.is_file() and not image_name(path)):
+        return _open_series(path, series_uid)
+    file = open_image(path, IMAGE_ENDINGS)
+    if not file.is_3d:
+        raise not_a_volume(path)
+    _require_regular(file, path)
+    if isinstance(file, NiftiFile):
+        file.header.require_one_spacing(path)
+    return file
+
+
+def _open_series(path: Path, choice: str | None) -> DicomSeries:
     found, unreadable = find_ct_series(path)
-    if unreadable:
-        raise AlkunetError(unreadable[0])
-    chosen = [series for series in found if series_uid in (None, series.uid)]
-    if len(chosen) == 1:
-        return chosen[0]
     if not found:
-        raise AlkunetError(f"{path} holds no CT slices in DICOM. Name a folder that does, or an image file.")
-    choices = ", ".join(f"{series.uid} ({len(series.slices)} slices)" for series in found)
-    raise AlkunetError(f"{path} holds these CT series: {choices}. Choose one of them.")
+        raise nothing_found(path, unreadable, "no CT slices in DICOM")
+    scans = [FoundScan(series.name, series, path) for series in found]
+    chosen = choose_scan(scans, choice, path, "its name")
+    for note in passed_over([scan for scan in scans if scan is not chosen and choice is None], unreadable):
+        log.warning("%s", note)
+    assert isinstance(chosen.source, DicomSeries)
+    return chosen.source
+
+
+def nothing_found(path: Path, unreadable: Sequence[str], what: str) -> AlkunetError:
+    if unreadable:
+        return AlkunetError(unreadable[0])
+    if path.is_dir():
+        return AlkunetError(f"{path} holds {what}. Check the path.")
+    return AlkunetError(f"{path} holds no CT slices in DICOM, and ends in none of {', '.join(IMAGE_ENDINGS)}.")
 
 
 def read_volume(image: Image) -> Volume:
@@ -89,13 +106,22 @@ def open_image(file: Path, endings: tuple[str, ...] = IMAGE_ENDINGS + PICTURE_EN
     if not file.is_file():
         raise AlkunetError(f"{file} does not exist. Check the path.")
     if image_name(file, endings) is None:
-        raise AlkunetError(f"{file} ends in none of {', '.join(endings)}. For DICOM, name the folder.")
+        raise AlkunetError(f"{file} ends in none of {', '.join(endings)}. Save it in one of those formats.")
     return NiftiFile(file) if is_nifti(file) else ItkFile(file) if image_name(file) else PictureFile(file)
 
 
 def slice_thickness_mm(scan: Scan, box: Box) -> float:
     """The coarsest spacing of the scan, or the thickness of its DICOM slices in `box` if that is more."""
     return max(*scan.grid.spacing_xyz_mm, scan.thickness_mm(box) if isinstance(scan, DicomSeries) else 0)
+
+
+def slice_number(scan: Scan, point_xyz_mm: ArrayLike) -> int:
+    """Of the slice nearest a point, as viewers show it: DICOM's instance or frame number, or the axial one from 1."""
+    index_xyz = np.rint(scan.grid.to_index_xyz(point_xyz_mm)).clip(0, np.subtract(scan.grid.size_xyz, 1)).astype(int)
+    if isinstance(scan, DicomSeries):
+        index = int(scan.stack.slice_of_plane[index_xyz[2]])
+        return index + 1 if (number := scan.ordered[index].number) is None else number
+    return int(index_xyz[np.abs(scan.grid.direction[6:]).argmax()]) + 1
 
 
 def _in_memory(image: Any) -> Volume:

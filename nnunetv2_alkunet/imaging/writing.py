@@ -4,6 +4,7 @@ import math
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import imagecodecs
@@ -25,7 +26,8 @@ def write_volume(volume: Volume, file: str | Path, *, source: Path | None = None
     import SimpleITK as sitk
 
     with written_image(file, source=source, grid=volume.grid) as partial:
-        sitk.WriteImage(volume.to_image(), partial)
+        upright = replace(volume, grid=volume.grid.squared) if is_nifti(Path(file)) else volume
+        sitk.WriteImage(upright.to_image(), partial)
 
 
 @contextmanager

@@ -3,7 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from nnunetv2_alkunet.imaging import Box, Scan, Volume, open_scan, require_hounsfield, slice_thickness_mm
+from nnunetv2_alkunet.imaging import (
+    Box,
+    Scan,
+    Volume,
+    open_scan,
+    require_hounsfield,
+    require_no_gap,
+    slice_number,
+    slice_thickness_mm,
+)
 from nnunetv2_alkunet.imaging.masks import read_pieces
 from nnunetv2_alkunet.imaging.reading import Image
 from nnunetv2_alkunet.nodules.intervals import VolumeIntervals
@@ -39,6 +48,7 @@ class Nodule:
 
     @classmethod
     def of(cls, scan: Scan, outline: Outline, intervals: VolumeIntervals | None = None) -> "Nodule":
+        require_no_gap(scan, outline.mask.grid.corners_mm())
         box, figures = outline.box, Measurements.of(outline.mask, scan.read(outline.box))
         slice_mm, ends = slice_thickness_mm(scan, box), zip(box, scan.grid.shape_zyx, strict=True)
         is_mass = figures.mean_diameter_mm > MASS_MM or figures.longest_3d_mm > LONGEST_MM
@@ -56,6 +66,12 @@ class Nodule:
             low_mm3, high_mm3 = intervals.around(figures.volume_mm3, slice_mm)
             figures = replace(figures, volume_low_mm3=low_mm3, volume_high_mm3=high_mm3)
         return cls(scan, outline.mask, box, figures, outline.confidence, slice_mm, tuple(cautions))
+
+    @property
+    def slice_number(self) -> int:
+        """Of the slice through its centre, as viewers show it."""
+        figures = self.measurements
+        return slice_number(self.scan, (figures.centre_x_mm, figures.centre_y_mm, figures.centre_z_mm))
 
     def _repr_png_(self) -> bytes:
         from nnunetv2_alkunet.imaging.pictures import side_by_side

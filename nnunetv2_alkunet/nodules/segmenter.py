@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.imaging import GapError, require_no_gap
 from nnunetv2_alkunet.imaging.geometry import as_points
 from nnunetv2_alkunet.imaging.reading import Image
 from nnunetv2_alkunet.nodules.model import BUILT_IN, ExportedModel
@@ -44,10 +45,18 @@ class Segmenter:
             raise AlkunetError("`at` takes one point. For several, use `at_each`.")
         return self.at_each(scan, points_xyz_mm)[0]
 
-    def at_each(self, scan: Image, points: ArrayLike, *, on_point: Callable[[], object] = str) -> list[Nodule | None]:
+    def at_each(
+        self,
+        scan: Image,
+        points: ArrayLike,
+        *,
+        on_point: Callable[[], object] = str,
+        on_gap: Callable[[int, str], object] | None = None,
+    ) -> list[Nodule | None]:
         """As `at`, for several points. Those on one nodule get the same object, and no two nodules share a voxel.
 
-        `on_point` is called after each point.
+        `on_point` is called after each point. A point with missing slices in its view raises, unless there is an
+        `on_gap`. That is given the point's index and the cause, and the point gets None.
         """
         points_xyz_mm, ct = as_points(points, "the points"), open_ct(scan)
         if outside := [tuple(point) for point in points_xyz_mm.tolist() if not ct.grid.contains(point)]:
@@ -59,6 +68,15 @@ class Segmenter:
             outlines[index] = outline_at(self.model, ct, points_xyz_mm[index], least_confidence=self.least_confidence)
             on_point()
         merged = merge(outlines)
-        distinct = dict.fromkeys(filter(None, (merged[index] for index in reversed(order))))
-        nodules = {outline: Nodule.of(ct, outline, self.model.card.intervals) for outline in distinct}
-        return [nodules[outline] if outline else None for outline in merged]
+        nodules: dict[Outline | None, Nodule] = {}
+        for index in reversed(order):
+            try:
+                if (outline := merged[index]) is None:
+                    require_no_gap(ct, points_xyz_mm[index])
+                elif outline not in nodules:
+                    nodules[outline] = Nodule.of(ct, outline, self.model.card.intervals)
+            except GapError as error:
+                if on_gap is None:
+                    raise
+                on_gap(index, str(error))
+        return [nodules.get(outline) for outline in merged]

@@ -5,14 +5,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from nnunetv2_alkunet.imaging import Scan
 from nnunetv2_alkunet.nodules.intervals import COVERAGE_PERCENT
 from nnunetv2_alkunet.nodules.measurements import SOLID_FROM_HU
 from nnunetv2_alkunet.nodules.nodule import Nodule
-from nnunetv2_alkunet.nodules.views import draw_views
+from nnunetv2_alkunet.nodules.views import draw_click, draw_views
 from nnunetv2_alkunet.report.page import data_uri, write_page
 from nnunetv2_alkunet.report.table import Table
 
-MOST_PICTURED = 500
+MOST_PICTURED, MOST_CLICKS_PICTURED = 500, 100
 _FIGURES = {
     "long_axis_mm": "Long axis, mm",
     "short_axis_mm": "Short axis, mm",
@@ -24,30 +27,50 @@ _FIGURES = {
 def pictures_of(nodules: Sequence[Nodule]) -> list[dict[str, Any]]:
     """For each, the views' width and their `data:` addresses. They are drawn in the order of the slices."""
     drawn = {each: draw_views(each.scan, each.mask) for each in sorted(nodules, key=lambda each: each.box[0].start)}
-    return [
-        {"field_mm": field_mm, "views": {name: data_uri(png, "image/png") for name, png in pngs.items()}}
-        for field_mm, pngs in map(drawn.__getitem__, nodules)
-    ]
+    return [_addressed(*drawn[each]) for each in nodules]
+
+
+def pictures_at(scan: Scan, clicks_xyz_mm: Mapping[str, np.ndarray]) -> dict[str, dict[str, Any]]:
+    """The same for clicks that gave no nodule, by their numbers."""
+    in_order = sorted(clicks_xyz_mm, key=lambda point: scan.grid.to_index_xyz(clicks_xyz_mm[point])[2])
+    return {point: _addressed(*draw_click(scan, clicks_xyz_mm[point])) for point in in_order}
+
+
+def _addressed(field_mm: float, pngs: Mapping[str, bytes]) -> dict[str, Any]:
+    return {"field_mm": field_mm, "views": {name: data_uri(png, "image/png") for name, png in pngs.items()}}
 
 
 @dataclass(frozen=True)
 class NoduleReport:
-    """Gathers the pictures. It is given no header of any scan, so it cannot show one."""
+    """Gathers the pictures. It says whose a scan is only if the rows do."""
 
     rows: list[Mapping[str, Any]] = field(default_factory=list)
     models: list[Mapping[str, Any]] = field(default_factory=list)
     pictures: dict[tuple[str, int], Mapping[str, Any]] = field(default_factory=dict)
+    clicks: dict[tuple[str, str], Mapping[str, Any]] = field(default_factory=dict)
+    headings: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def room_for_clicks(self) -> int:
+        return MOST_CLICKS_PICTURED - len(self.clicks)
 
     @property
     def room(self) -> int:
         return MOST_PICTURED - len(self.pictures)
 
     def add(self, scan: Mapping[str, Any]) -> None:
-        """One scan's `rows` of `nodules.csv`, its `model`'s name, scores and credit, and its nodules' `pictures`."""
+        """One scan's `rows` of `nodules.csv`, its `model`'s name, scores and credit, and its nodules' `pictures`.
+
+        It may have a `heading`, and the pictures of its `clicks` on nothing.
+        """
+        name = scan["rows"][0]["scan"]
+        self.headings[name] = scan.get("heading", "")
+        for point, each in list(scan.get("clicks", {}).items())[: self.room_for_clicks]:
+            self.clicks[name, point] = each
         self.rows.extend(scan["rows"])
         self.models.extend([scan["model"]] * (scan["model"] not in self.models))
         for number, each in enumerate(scan["pictures"][: self.room], start=1):
-            self.pictures[scan["rows"][0]["scan"], number] = each
+            self.pictures[name, number] = each
 
     def write(self, file: Path) -> None:
         scans: dict[str, list[Mapping[str, Any]]] = {}
@@ -67,12 +90,13 @@ class NoduleReport:
 def _table(rows: Sequence[Mapping[str, Any]], number: int) -> Table:
     def cells(row: Mapping[str, Any]) -> list[str]:
         def shown(key: str, form: str) -> str:
-            return "" if row[key] is None else format(row[key], form)
+            return "" if row.get(key) is None else format(row[key], form)
 
         bounds = [shown(key, ",.0f") for key in ("volume_low_mm3", "volume_high_mm3")]
         return [
             str(row["nodule"] or row["status"]),
             ", ".join(shown(f"click_{axis}_mm", ".1f") for axis in "xyz"),
+            shown("slice", "d"),
             shown("volume_mm3", ",.0f"),
             " to ".join(filter(None, bounds)),
             *(shown(key, ".1f") for key in _FIGURES),
@@ -82,6 +106,6 @@ def _table(rows: Sequence[Mapping[str, Any]], number: int) -> Table:
             shown("slice_mm", "g"),
         ]
 
-    header = ["Nodule", "Click, LPS mm", "Volume, mm³", f"{COVERAGE_PERCENT}% interval", *_FIGURES.values()]
+    header = ["Nodule", "Click, LPS mm", "Slice", "Volume, mm³", f"{COVERAGE_PERCENT}% interval", *_FIGURES.values()]
     header += ["Mean HU", "Solid, %", "Confidence", "Slices, mm"]
     return Table(f"scan-{number}", "", header, [cells(row) for row in rows], text_columns=(0, 1))

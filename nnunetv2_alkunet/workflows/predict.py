@@ -1,13 +1,15 @@
 """`alkunet predict`: what `nnUNetv2_predict` and `nnUNetv2_ensemble` write, in one resumable go."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.core.resuming import fingerprint
+from nnunetv2_alkunet.imaging import image_name
 from nnunetv2_alkunet.prediction.inputs import find_cases, prepare
 from nnunetv2_alkunet.prediction.models import TrainedModel, find_checkpoints, load_model
 from nnunetv2_alkunet.prediction.pipeline import predict_cases
@@ -23,6 +25,8 @@ class Prediction:
     written: list[str]
     kept: list[str]  # finished by an earlier run
     failed: dict[str, str]  # case: cause
+    scans: dict[str, str] = field(default_factory=dict)  # whose each case is, where its name does not tell
+    notes: list[str] = field(default_factory=list)
 
 
 def predict(
@@ -41,6 +45,7 @@ def predict(
 ) -> Prediction:
     """Segment every case in the folder `images` with one model folder, or with the ensemble of several.
 
+    A model of one channel also takes DICOM and files of any name, and `images` may then be a file or a zip.
     A case that cannot be predicted is listed in the result, and the others finish. Cases that an earlier call finished
     with the same images, weights and options are kept. Other predictions in `output` are refused, unless `overwrite`.
     So are images of another kind than the model was trained on, unless `any_image`.
@@ -68,19 +73,20 @@ def predict(
                 f"{model_folder} was trained to outline what lies at a click, and cannot be slid over an image: use "
                 "alkunet export, and then alkunet segment --model"
             )
-    cases = find_cases(images, loaded[0].file_ending)
+    cases, notes = find_cases(images, loaded[0], output)
+    files_of_case = {name: case.files for name, case in cases.items()}
+    place, has_dicom = str(images.resolve()), any(case.is_dicom for case in cases.values())
 
     run = {
-        "images": str(images.resolve()),
+        "images": fingerprint([], place) if has_dicom else place,  # such a folder often bears its patient's name
         "checkpoints": [[[str(file.resolve()), file.stat().st_mtime_ns] for file in each] for each in files],
         "mirror": mirror,
         "step_size": step_size,
     }
     # A compressed CT has about a byte a voxel. The images may be far larger than those that the model was trained on.
-    largest_voxels = max(
-        [loaded[0].usual_voxels, *(file.stat().st_size for file in images.iterdir() if file.is_file())]
-    )
-    folder = OutputFolder(output, cases, loaded, run)
+    sizes = (sum(file.stat().st_size for file in each if file.is_file()) for each in files_of_case.values())
+    largest_voxels = max([loaded[0].usual_voxels, *sizes])
+    folder = OutputFolder(output, files_of_case, loaded, run)
     with folder.outputs.writing():
         kept = folder.claim(save_probabilities=save_probabilities, overwrite=overwrite)
         todo = sorted(cases.keys() - kept)
@@ -94,10 +100,11 @@ def predict(
             largest_voxels=largest_voxels,
             step=step_size,
             mirror=mirror,
-            sources={case: files[0] for case, files in cases.items()},
+            sources={name: case.files[0] for name, case in cases.items() if not case.is_dicom},
             on_written=folder.publish,
         )
-    return Prediction([case for case in todo if case not in failed], kept, failed)
+    whose = {name: str(case.scan) for name, case in cases.items() if case.scan and name != image_name(case.scan.place)}
+    return Prediction([case for case in todo if case not in failed], kept, failed, whose, notes)
 
 
 def _device(name: str | None) -> torch.device:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from threading import Lock
+from typing import Any
 
 import numpy as np
 
@@ -12,27 +13,32 @@ from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.outputs import Outputs
 from nnunetv2_alkunet.core.paths import require_utf8_name
 from nnunetv2_alkunet.core.tables import write_table
-from nnunetv2_alkunet.formats.nodule_table import Row
+from nnunetv2_alkunet.formats.nodule_table import IDENTITY, Row, click_of, identity_of
 from nnunetv2_alkunet.formats.slicer import write_seg_nrrd
-from nnunetv2_alkunet.imaging import DicomSeries, Volume, write_volume
+from nnunetv2_alkunet.imaging import DicomSeries, Scan, Volume, slice_thickness_mm, write_volume
 from nnunetv2_alkunet.nodules.card import Card
 from nnunetv2_alkunet.nodules.nodule import Nodule
-from nnunetv2_alkunet.report.nodules import NoduleReport, pictures_of
+from nnunetv2_alkunet.report.nodules import NoduleReport, pictures_at, pictures_of
 from nnunetv2_alkunet.workflows.segment_inputs import Task
 
 TABLE, REPORT = "nodules.csv", "report.html"
 _IMAGES, _DICOM = (".nii.gz", ".seg.nrrd"), (".seg.dcm", ".sr.dcm")
 _SUMMARY = "/"  # the key of the table and the report, which no scan can have
-_ONE_DICOM_WRITER = Lock()  # it silences warnings, which is not safe from several threads at once
 _SIDE_BY_SIDE_BYTES = 2**27  # each writer takes a copy of the labels
 
 
 class SegmentFolder:
-    """The table and the report take in further scans unasked. A scan's own results are replaced only on request."""
+    """The table and the report take in further scans unasked. A scan's own results are replaced only on request.
 
-    def __init__(self, folder: Path, tasks: Sequence[Task], inputs: Sequence[Path], *, overwrite: bool) -> None:
-        self._outputs = Outputs(folder, "segment", [*inputs, *(file for task in tasks for file in task.files)])
-        self._stems, self._report = [task.stem for task in tasks], NoduleReport()
+    Only with `identify` do they, or the ledger, say whose a scan is. That goes for the earlier scans too.
+    """
+
+    def __init__(
+        self, folder: Path, tasks: Sequence[Task], inputs: Sequence[Path], *, overwrite: bool, identify: bool
+    ) -> None:
+        self.identify = identify
+        self._outputs = Outputs(folder, "segment", [*inputs, *(file for task in tasks for file in task.scan.files)])
+        self._stems, self._report = [task.scan.stem for task in tasks], NoduleReport()
         self._names = names = [name for task in tasks for name in _names_of(task)]
         for name in names:
             require_utf8_name(folder / name)
@@ -53,6 +59,9 @@ class SegmentFolder:
                 if key not in keys and any((outputs.folder / name).exists() for name in (TABLE, *record.files))
             }
             for record in earlier.values():
+                for row in () if self.identify else record.result["rows"]:
+                    for column in IDENTITY if row.keys() >= set(IDENTITY) else ():
+                        del row[column]
                 self._report.add(record.result)
             yield
             write_table(self._report.rows, outputs.staged / TABLE)
@@ -62,21 +71,33 @@ class SegmentFolder:
             outputs.published.rewrite(earlier | {key: outputs.finished.records[key] for key in keys})
 
     def has_staged(self, task: Task, fingerprint: str) -> bool:
-        return self._outputs.finished.recall(task.stem, fingerprint) is not None
+        return self._outputs.finished.recall(task.scan.stem, fingerprint) is not None
 
     def stage(
-        self, task: Task, card: Card, rows: list[Row], nodules: Sequence[Nodule] | None = None, fingerprint: str = ""
+        self,
+        task: Task,
+        card: Card,
+        rows: list[Row],
+        scan: Scan | None = None,
+        nodules: Sequence[Nodule] = (),
+        fingerprint: str = "",
     ) -> None:
-        """Without `nodules`, the scan has failed and gets rows only."""
-        pictures = pictures_of((nodules or [])[: self._report.room])
-        names, notes = ([], []) if nodules is None else write_scan(task, nodules, self._outputs.staged, card.name)
+        """Without its opened `scan`, it has failed and gets rows only."""
+        rows = [row | identity_of(task.scan) for row in rows] if self.identify else rows
         model = {"name": card.name, "scores": card.scores, "credit": card.credit}
-        result = {"rows": rows, "model": model, "pictures": pictures, "notes": notes}
-        self._outputs.finish(task.stem, names, fingerprint, result)
+        names: list[str] = []
+        result: dict[str, Any] = {"rows": rows, "model": model, "pictures": [], "notes": []}
+        if scan:
+            misses = [row for row in rows if row["nodule"] is None][: self._report.room_for_clicks]
+            result["heading"] = _heading(task, scan)
+            result["pictures"] = pictures_of(nodules[: self._report.room])
+            result["clicks"] = pictures_at(scan, {row["points"]: click_of(row) for row in misses})
+            names, result["notes"] = write_scan(task, nodules, self._outputs.staged, card.name)
+        self._outputs.finish(task.scan.stem, names, fingerprint, result)
 
     def add_to_report(self, task: Task) -> tuple[list[Row], list[str]]:
         """Returns the staged scan's rows and notes."""
-        self._report.add(result := self._outputs.finished.records[task.stem].result)
+        self._report.add(result := self._outputs.finished.records[task.scan.stem].result)
         return result["rows"], result["notes"]
 
 
@@ -85,7 +106,7 @@ def write_scan(task: Task, nodules: Sequence[Nodule], folder: Path, model_name: 
     labels = Volume(np.zeros(task.grid.shape_zyx, np.min_scalar_type(len(nodules))), task.grid)
     for number, nodule in enumerate(nodules, start=1):
         labels.voxels_zyx[nodule.box][nodule.mask.voxels_zyx] = number
-    names, notes, source = _names_of(task), [], task.source
+    names, notes, source = _names_of(task), [], task.scan.source
     nifti, nrrd, *dicom = (folder / name for name in names)
     # Compressing leaves the interpreter free for the DICOM files.
     with ThreadPoolExecutor(1) as pool:
@@ -95,12 +116,11 @@ def write_scan(task: Task, nodules: Sequence[Nodule], folder: Path, model_name: 
         ]
         if labels.voxels_zyx.nbytes > _SIDE_BY_SIDE_BYTES:
             wait(images)
-        if isinstance(source, DicomSeries) and nodules:
+        if task.scan.series and nodules:
             from nnunetv2_alkunet.formats.dicom_objects import write_dicom  # half a second to import
 
             try:
-                with _ONE_DICOM_WRITER:
-                    write_dicom(source, labels, [nodule.measurements for nodule in nodules], model_name, *dicom)
+                write_dicom(replace(task.scan.series), labels, nodules, model_name, *dicom)
             except AlkunetError as error:
                 notes.append(str(error))
         for image in images:
@@ -109,4 +129,11 @@ def write_scan(task: Task, nodules: Sequence[Nodule], folder: Path, model_name: 
 
 
 def _names_of(task: Task) -> list[str]:
-    return [task.stem + ending for ending in _IMAGES + _DICOM * isinstance(task.source, DicomSeries)]
+    return [task.scan.stem + ending for ending in _IMAGES + _DICOM * bool(task.scan.series)]
+
+
+def _heading(task: Task, scan: Scan) -> str:
+    series = scan if isinstance(scan, DicomSeries) else None
+    count = len(series.ordered) if series else scan.grid.size_xyz[int(np.abs(scan.grid.direction[6:]).argmax())]
+    number = f"series {series.details.number}, " if series and series.details.number.isdecimal() else ""
+    return f"{number}{count} slices of up to {slice_thickness_mm(scan, scan.grid.whole):.3g} mm"
