@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -35,3 +36,18 @@ def odd_inputs(real_data, tmp_path_factory):
     for folder, point in zip(folders, points, strict=True):
         subprocess.run([sys.executable, script, ct, *map(str, point), folder], check=True, capture_output=True)
     return list(zip(folders, points, strict=True))
+
+
+@pytest.fixture(scope="session")
+def one_channel_model(tmp_path_factory):
+    """The first release's tiny model of phantoms, as if trained on whole scans of coarse voxels. Not to be changed."""
+    folder = tmp_path_factory.mktemp("release")
+    shutil.unpack_archive(Path(__file__).parent / "release/0.1.0.tar.xz", folder)
+    (model,) = folder.glob("results/*/*__tiny")
+    description = json.loads((model / "dataset.json").read_text())
+    description["conversion"]["whole_scans"] = True
+    (model / "dataset.json").write_text(json.dumps(description))
+    plans = json.loads((model / "plans.json").read_text())
+    plans["configurations"]["tiny"]["spacing"] = [2.5] * 3
+    (model / "plans.json").write_text(json.dumps(plans))
+    return model

@@ -147,15 +147,16 @@ def find_ct_series(
     """
     files, unreadable = _list_files(path)
     headers: list[SliceHeader] = []
+    planes: dict[Plane, Plane] = {}  # one of each, as a collection has a quarter of a million slices
     for found in map_files(read_headers, files):
-        unreadable.append(found) if isinstance(found, str) else headers.extend(found)
+        if isinstance(found, str):
+            unreadable.append(found)
+        else:
+            headers += [each._replace(plane=planes.setdefault(each.plane, each.plane)) for each in found]
     series = []
     for slices in _joined(_grouped(headers, lambda header: header.series_uid)):
         uid, strays = min(header.series_uid for header in slices), _strays(slices)
-        unreadable += [
-            f"{header.file} differs in size, spacing or orientation from the rest of its series. Move it out."
-            for header in strays
-        ]
+        unreadable += [f"{header.file} {cause}." for header, cause in strays.items()]
         parts = _acquisitions([header for header in slices if header not in strays])
         series += [DicomSeries(uid, part, (part[0].acquisition or "0") * (len(parts) > 1)) for part in parts]
     return sorted(series, key=lambda each: each.name), unreadable
@@ -197,11 +198,16 @@ def _joined(series: list[list[SliceHeader]]) -> Iterator[list[SliceHeader]]:
         yield from [slices] if len(slices) >= _FEWEST_JOINED else ([header] for header in slices)
 
 
-def _strays(slices: Sequence[SliceHeader]) -> list[SliceHeader]:
-    """Scanners put a picture of where the slices lie among them. It is the only one of its plane."""
-    ((plane, _),) = Counter(header.plane for header in slices).most_common(1)
-    odd = [] if any(header.fault for header in slices) else _unlike(plane, slices)
-    return odd if len(odd) == 1 and len(slices) > 2 else []
+def _strays(slices: Sequence[SliceHeader]) -> dict[SliceHeader, str]:
+    """Scanners put other pictures among a series' slices: a few unusable ones, or one of another plane."""
+    strays = {header: header.fault for header in slices if header.fault}
+    if 2 * len(strays) >= len(slices):
+        return {}
+    sound = [header for header in slices if not header.fault]
+    ((plane, _),) = Counter(header.plane for header in sound).most_common(1)
+    if len(odd := _unlike(plane, sound)) == 1 and len(sound) > 2:
+        strays[odd[0]] = "differs in size, spacing or orientation from the rest of its series. Move it out"
+    return strays
 
 
 def _acquisitions(slices: list[SliceHeader]) -> list[list[SliceHeader]]:

@@ -29,6 +29,10 @@ class DicomFile(NamedTuple):
     def name(self) -> str:
         return Path(str(self)).name
 
+    @property
+    def size(self) -> int:
+        return _archive(self.path).getinfo(self.member).file_size if self.member else Path(self.path).stat().st_size
+
     def open(self) -> BinaryIO:
         return cast(BinaryIO, _archive(self.path).open(self.member)) if self.member else Path(self.path).open("rb")
 

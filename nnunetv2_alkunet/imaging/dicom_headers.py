@@ -124,10 +124,21 @@ def _first_tags(file: DicomFile) -> Tags:
             if is_named_dicom or stream.read(132)[128:] == b"DICM":
                 raise
             return {}  # other files can start with the same two bytes
+        left = file.size - stream.tell()
     tags = {keyword: found[tag].value for keyword, tag in zip(_KEYWORDS, _tags(), strict=True) if tag in found}
     if is_named_dicom and not {"Modality", "SOPClassUID"} & tags.keys():
         raise ValueError("it has no DICOM header")
+    if _is_ct(tags) and _is_slice(tags) and left < _least_bytes(tags, found.file_meta.get("TransferSyntaxUID")):
+        raise ValueError("it is cut short")
     return tags
+
+
+def _least_bytes(tags: Tags, syntax: Any) -> int:
+    """That the pixels take."""
+    if syntax and (not syntax.is_transfer_syntax or syntax.is_deflated):
+        return 0
+    counts = (int(tags.get(keyword) or 1) for keyword in ("Rows", "Columns", "BitsAllocated", "NumberOfFrames"))
+    return 1 if syntax and syntax.is_compressed else max(1, math.prod(counts) // 8)
 
 
 @cache

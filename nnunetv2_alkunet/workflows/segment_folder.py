@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -59,9 +58,10 @@ class SegmentFolder:
                 if key not in keys and any((outputs.folder / name).exists() for name in (TABLE, *record.files))
             }
             for record in earlier.values():
-                for row in () if self.identify else record.result["rows"]:
-                    for column in IDENTITY if row.keys() >= set(IDENTITY) else ():
-                        del row[column]
+                for row in record.result["rows"]:
+                    if not self.identify and row.keys() >= set(IDENTITY):
+                        for column in IDENTITY:
+                            del row[column]
                 self._report.add(record.result)
             yield
             write_table(self._report.rows, outputs.staged / TABLE)
@@ -116,11 +116,11 @@ def write_scan(task: Task, nodules: Sequence[Nodule], folder: Path, model_name: 
         ]
         if labels.voxels_zyx.nbytes > _SIDE_BY_SIDE_BYTES:
             wait(images)
-        if task.scan.series and nodules:
+        if nodules and isinstance(series := nodules[0].scan, DicomSeries):
             from nnunetv2_alkunet.formats.dicom_objects import write_dicom  # half a second to import
 
             try:
-                write_dicom(replace(task.scan.series), labels, nodules, model_name, *dicom)
+                write_dicom(series, labels, nodules, model_name, *dicom)
             except AlkunetError as error:
                 notes.append(str(error))
         for image in images:

@@ -6,11 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dataset_conversion.lidc_xml import Read, Reading
-from dataset_conversion.outlines import outlined_nodules
+from dataset_conversion.outlines import on_planes, outlined_nodules
 from dataset_conversion.phantom_xml import trace_outlines
 from nnunetv2_alkunet.core.errors import AlkunetError
-from nnunetv2_alkunet.imaging import Grid
+from nnunetv2_alkunet.imaging import Grid, Volume, open_scan
 from tests.conversion.helpers import square
+from tests.imaging.dicom_files import write_series
 
 GRID = Grid((40, 30, 6), (0.7, 0.7, 2.5))
 
@@ -64,9 +65,11 @@ def test_a_read_round_two_others_joins_them_and_a_distant_one_stays_apart():
     assert sorted(nodule.readers for nodule in nodules) == [1, 2]
 
 
-def test_the_slices_uid_outranks_the_z_position():
-    by_uid, by_z = square(5, 5, 3, 999.0, uid="known"), square(5, 5, 3, 10.1, uid="other")
-    (nodule,) = nodules_of((0, by_uid, by_z), slice_of_uid={"known": 3})
+def test_the_slices_uid_outranks_the_z_position(tmp_path):
+    write_series(Volume(np.zeros(GRID.shape_zyx, np.int16), GRID), tmp_path)
+    by_uid, by_z = square(5, 5, 3, 999.0, uid="2.25.1.4"), square(5, 5, 3, 10.1, uid="other")
+    reading = Reading("2.25.1", (Read(0, "", (by_uid, by_z)),))
+    (nodule,) = outlined_nodules(on_planes(reading, open_scan(tmp_path)), GRID)
     assert on_scan(nodule).sum(axis=(1, 2)).tolist() == [0, 0, 0, 9, 9, 0]
 
 

@@ -14,7 +14,7 @@ import SimpleITK as sitk
 from dataset_conversion import ConversionSettings, convert_lidc, convert_luna16
 from dataset_conversion.lidc_xml import RATINGS
 from dataset_conversion.luna16 import _PATIENT_OF_SERIES, nodule_at
-from dataset_conversion.outlines import group_reads, outlined_nodules
+from dataset_conversion.outlines import group_reads, on_planes, outlined_nodules
 from dataset_conversion.readings import load_readings
 from nnunetv2_alkunet.core.tables import read_table, write_table
 from nnunetv2_alkunet.formats.points import read_annotations
@@ -54,10 +54,10 @@ def test_the_13_reader_masks_equal_the_dicom_seg_files_voxel_for_voxel(patient):
             voxels |= {(z, y + row, x + column) for row, column in np.argwhere(pixels)}
         theirs.add(frozenset(voxels))
     assert sorted(map(len, theirs)) == [155, 211, 275, 284, 571, 658, 728, 764, 2513, 2542, 2821, 3111, 5834]
-    for slice_of_uid in (patient.series.slice_of_uid, None):
+    for reading in (on_planes(patient.reading, patient.series), patient.reading):
         ours = [
             frozenset(map(tuple, np.argwhere(mask.voxels_zyx) + np.array([axis.start for axis in nodule.box])))
-            for nodule in outlined_nodules(patient.reading, grid, slice_of_uid=slice_of_uid)
+            for nodule in outlined_nodules(reading, grid)
             for mask in nodule.reader_masks.values()
         ]
         assert (len(ours), set(ours)) == (13, theirs)

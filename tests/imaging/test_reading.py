@@ -114,7 +114,7 @@ def test_other_files_among_the_slices_are_passed_over(tmp_path):
 def test_one_of_several_series_must_be_chosen(tmp_path):
     write_series(CT, tmp_path)
     write_series(Volume(-CT.voxels_zyx, GRID), tmp_path, "2.25.2")
-    with pytest.raises(AlkunetError, match=r"2\.25\.1 \(9 slices\), 2\.25\.2 \(9 slices\)"):
+    with pytest.raises(AlkunetError, match=r"2\.25\.1 \(9 slices\).*\n.*2\.25\.2 \(9 slices\)"):
         open_scan(tmp_path)
     assert_is(open_scan(tmp_path, series_uid="2.25.1"))
 
@@ -130,37 +130,34 @@ def test_a_copied_slice_counts_once_and_a_different_one_is_refused(tmp_path):
         read_volume(tmp_path)
 
 
-def test_a_missing_slice_is_named_by_its_neighbours(tmp_path):
-    files = write_series(CT, tmp_path)
-    files[4].unlink()
-    with pytest.raises(AlkunetError, match=f"missing slices: {files[3].name} and {files[5].name} are 5 mm apart"):
-        read_volume(tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("shift_mm", "cause"),
-    [(lambda k: (0, 0, 1.5 * (k > 4)), "uneven slice spacing"), (lambda k: (0, 0.44 * k, 0), "gantry tilt of 10.0°")],
-)
-def test_slices_off_a_regular_lattice_are_refused(tmp_path, shift_mm, cause):
-    def move(index, tags):
-        tags.ImagePositionPatient = np.add(tags.ImagePositionPatient, shift_mm(index)).round(3).tolist()
-
-    write_series(CT, tmp_path, change=move)
-    with pytest.raises(AlkunetError, match=cause):
-        read_volume(tmp_path)
-
-
 def test_slices_of_different_spacing_are_refused(tmp_path):
-    write_series(CT, tmp_path, change=lambda k, tags: k == 3 and setattr(tags, "PixelSpacing", [1, 1]))
+    write_series(CT, tmp_path, change=lambda k, tags: k > 5 and setattr(tags, "PixelSpacing", [1, 1]))
     with pytest.raises(AlkunetError, match="different size, spacing or orientation"):
         read_volume(tmp_path)
 
 
-@pytest.mark.parametrize("kept", [0, 0.1, 0.3, 0.9])
-def test_a_cut_slice_is_named(tmp_path, kept):
-    last = write_series(CT, tmp_path)[-1]
-    os.truncate(last, int(kept * last.stat().st_size))
-    with pytest.raises(AlkunetError, match=last.name):
+@pytest.mark.parametrize("change", [{"PixelSpacing": [1, 1]}, {"ImagePositionPatient": None}])
+def test_one_other_picture_in_a_series_is_named_and_passed_over(tmp_path, caplog, change):
+    files = write_series(CT, tmp_path, change=lambda k, tags: k == 8 and tags.update(change))
+    assert_is(open_scan(tmp_path), CT.read(np.s_[0:8, 0:20, 0:24]))
+    assert files[8].name in caplog.text
+
+
+@pytest.mark.parametrize("kept", [0, 0.1, 0.3, 0.4, 0.9])
+def test_a_cut_slice_is_named_and_leaves_a_gap(tmp_path, caplog, kept):
+    cut = write_series(CT, tmp_path)[4]
+    os.truncate(cut, int(kept * cut.stat().st_size))
+    scan = read_volume(tmp_path)
+    assert cut.name in caplog.text
+    assert [(gap.low_mm, gap.high_mm) for gap in scan.gaps] == [(-291.25, -288.75)]
+    assert np.array_equal(np.delete(scan.voxels_zyx, 4, 0), np.delete(CT.voxels_zyx, 4, 0))
+
+
+def test_a_cut_compressed_slice_is_named_when_it_is_needed(tmp_path):
+    cut = write_series(CT, tmp_path, change=lambda _, tags: tags.compress(RLELossless))[4]
+    os.truncate(cut, cut.stat().st_size - 200)
+    assert np.array_equal(open_scan(tmp_path).read(np.s_[0:4, 0:20, 0:24]).voxels_zyx, CT.voxels_zyx[:4])
+    with pytest.raises(AlkunetError, match=f"{cut.name}: its pixels cannot be decoded"):
         read_volume(tmp_path)
 
 
@@ -180,7 +177,7 @@ def test_a_dicom_directory_file_is_no_damage(tmp_path):
         ({"ImageOrientationPatient": [1, 0, 0, 0.5, 0.866, 0]}, "impossible size, pixel spacing or orientation"),
         ({"PhotometricInterpretation": "MONOCHROME1"}, "stored as MONOCHROME1"),
         ({"RescaleType": "MGML"}, "a map in MGML"),
-        ({"SOPClassUID": pydicom.uid.EnhancedCTImageStorage}, "multi-frame"),
+        ({"ImagePositionPatient": None}, "has no ImagePositionPatient"),
     ],
 )
 def test_an_unusable_series_is_refused_and_spoils_no_other(tmp_path, change, cause):

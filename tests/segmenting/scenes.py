@@ -21,6 +21,16 @@ def scene(*distances_mm, grid=GRID):
     return Volume(np.rint(LUNG_HU + share * (BALL_HU - LUNG_HU)).astype(np.int16), grid)
 
 
+def ball_at(centre_xyz_mm, radius_mm):
+    """A function from points to HU."""
+
+    def hu_at(points_xyz_mm):
+        distances_mm = np.linalg.norm(points_xyz_mm - centre_xyz_mm, axis=-1) - radius_mm
+        return LUNG_HU + np.clip(0.5 - distances_mm / 2, 0, 1) * (BALL_HU - LUNG_HU)
+
+    return hu_at
+
+
 def two_balls():
     return scene(ball(GRID, FIRST, 5.5), ball(GRID, SECOND, 8))
 

@@ -48,7 +48,7 @@ def test_bad_points(refused, scan_file, points, message):
     [
         ("a.csv", HEADER, "no row under its header"),
         ("a.csv", "x,y,z\n1,2,3\n", "no column named seriesuid"),
-        ("a.csv", HEADER + "other,30,40,-80\n", "no seriesuid in the table, such as other.*chest"),
+        ("a.csv", HEADER + "other,30,40,-80\n", "no seriesuid in the table, such as other.*\n  chest"),
         ("a.csv", HEADER + "chest,30,forty,-80\n", "'forty'"),
         ("a.csv", HEADER + ",30,40,-80\n", "has no seriesuid"),
         ("a.mrk.json", "[]", "no point list"),
@@ -70,19 +70,14 @@ def test_an_image_that_is_not_in_hu(refused, scan_file, change):
 def test_several_series_need_a_choice(refused, run, tmp_path):
     for uid in ("2.25.1", "2.25.2"):
         write_series(two_balls(), tmp_path / "dicom", uid)
-    refused(r"2 scans: 2.25.1 \(40 slices\), 2.25.2 .*--series", tmp_path / "dicom", FIRST)
+    refused(r"2 scans.*--series:\n  2.25.1 \(40 slices\).*\n  2.25.2 ", tmp_path / "dicom", FIRST)
     refused("holds no scan 2.25.3", tmp_path / "dicom", FIRST, series="2.25.3")
     assert run(tmp_path / "dicom", FIRST, series="2.25.2").rows[0]["scan"] == "2.25.2"
 
 
-def test_missing_slices(refused, tmp_path):
-    write_series(two_balls(), tmp_path / "dicom")[30].unlink()
-    refused("missing slices", tmp_path / "dicom", FIRST)
-
-
-def test_two_files_of_one_name(refused, scan_file):
+def test_two_files_of_one_name_need_a_choice(refused, scan_file):
     write_volume(two_balls(), scan_file.parent / "masks/chest.mha")
-    refused("both go by chest", scan_file.parent, FIRST)
+    refused("2 scans go by chest", scan_file.parent, FIRST, series="chest")
 
 
 def with_metadata(**entries):

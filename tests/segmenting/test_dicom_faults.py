@@ -2,7 +2,7 @@
 
 import highdicom as hd
 import pytest
-from pydicom import DataElement, config
+from pydicom import DataElement, config, dcmread
 from pydicom.datadict import dictionary_VR
 
 from tests.imaging.dicom_files import write_series
@@ -34,12 +34,6 @@ def run_with(run, tmp_path):
         ("StudyInstanceUID", [None], "(0020,000D) is missing"),
         ("StudyInstanceUID", [""], "(0020,000D) is missing"),
         ("StudyInstanceUID", ["2.25.7", "2.25.9"], "(0020,000D) differs between slices"),
-        ("FrameOfReferenceUID", ["2.25.8", None], "(0020,0052) is missing"),
-        ("FrameOfReferenceUID", ["2.25.8", "2.25.9"], "(0020,0052) differs between slices"),
-        ("PatientSex", ["unknown"], "(0010,0040) has a value that DICOM does not allow"),
-        ("PatientBirthDate", ["00000000"], "(0010,0030) has a value that DICOM does not allow"),
-        ("PatientName", ["A\\B"], "(0010,0010) has several values"),
-        ("StudyTime", ["noon"], "(0008,0030) has a value that DICOM does not allow"),
     ],
 )
 def test_a_faulty_tag_is_named_and_the_other_outputs_are_written(run_with, out, keyword, values, message):
@@ -47,11 +41,32 @@ def test_a_faulty_tag_is_named_and_the_other_outputs_are_written(run_with, out, 
     assert sorted(file.name for file in out.glob("2.25.1*")) == ["2.25.1.nii.gz", "2.25.1.seg.nrrd"]
 
 
-def test_a_value_of_the_wrong_length_is_named(run, tmp_path):
-    files = write_series(two_balls(), tmp_path / "dicom", change=lambda _, tags: tags.add_new(0x00990010, "US", 7))
-    for file in files:
-        file.write_bytes(file.read_bytes().replace(b"\x99\x00\x10\x00US", b"\x99\x00\x10\x00UL"))
-    assert "private tag (0099,0010) cannot be read" in run(tmp_path / "dicom", FIRST).summary()
+@pytest.mark.parametrize(
+    ("keyword", "values", "written"),
+    [
+        ("PatientSex", ["U"], ""),
+        ("PatientSex", ["f"], "F"),
+        ("PatientBirthDate", ["00000000"], ""),
+        ("PatientName", ["A\\B"], ""),
+        ("PatientAge", ["old"], None),
+        ("StudyDate", ["2001-02-03"], "20010203"),
+        ("StudyTime", ["12:30:05"], "123005"),
+        ("StudyTime", ["noon"], ""),
+    ],
+)
+def test_a_value_that_dicom_does_not_allow_is_mended_or_left_empty(run_with, out, keyword, values, written):
+    assert not run_with(keyword, values).notes
+    assert [dcmread(file).get(keyword) for file in out.glob("*.dcm")] == [written] * 2
+
+
+def test_a_value_of_the_wrong_length_costs_nothing(run, tmp_path, out):
+    def change(_, tags):
+        tags.StudyInstanceUID, tags.PregnancyStatus = "2.25.7", 4
+
+    for file in write_series(two_balls(), tmp_path / "dicom", change=change):
+        file.write_bytes(file.read_bytes().replace(b"\x10\x00\xc0\x21US", b"\x10\x00\xc0\x21UL"))
+    run(tmp_path / "dicom", FIRST)
+    assert len(list(out.glob("*.dcm"))) == 2
 
 
 def test_slices_that_differ_in_their_last_digits_are_no_fault(run_with, out):

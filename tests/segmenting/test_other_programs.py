@@ -1,8 +1,6 @@
 """The DICOM and 3D Slicer files, read back without the library that wrote them."""
 
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pydicom
@@ -11,6 +9,7 @@ import SimpleITK as sitk
 
 from nnunetv2_alkunet.imaging import Grid, Volume, read_volume
 from tests.imaging.dicom_files import write_series
+from tests.segmenting.checkers import tool
 from tests.segmenting.scenes import FIRST, NOWHERE, SECOND, two_balls
 
 NAME, BIRTH_DATE, PATIENT_ID = "Testpatient^Müller", "19010203", "ID4711"
@@ -25,13 +24,6 @@ def complete(index, tags):
 def folder(tmp_path):
     write_series(two_balls(), tmp_path / "Testpatient", patient=PATIENT_ID, change=complete)
     return tmp_path / "Testpatient"
-
-
-def tool(name, *arguments):
-    if not shutil.which(name):
-        pytest.skip(f"needs {name}: install Debian's dcmtk and dicom3tools")
-    done = subprocess.run([name, *map(str, arguments)], capture_output=True, text=True)
-    return done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("orientation", ["LPS", "RAS", "LIP"])
@@ -59,6 +51,20 @@ def test_dcmtk_reads_the_tables_figures_from_the_report(run, folder, out):
         assert list(map(float, re.findall(rf'"{concept}"\)="(.*?)"', dump))) == [row[column] for row in rows]
 
 
+def test_each_measurement_points_at_its_nodule_and_the_report_has_the_cautions_and_the_model(run, tmp_path, out):
+    write_series(two_balls().read(np.s_[0:15, 0:80, 0:90]), tmp_path / "dicom", change=complete)
+    run(tmp_path / "dicom", FIRST)
+    (group,) = pydicom.dcmread(out / "2.25.1.sr.dcm").ContentSequence[-1].ContentSequence
+    points = [item.ContentSequence[0] for item in group.ContentSequence if item.ValueType == "NUM"]
+    assert len(points) == 7
+    for point in points:
+        assert point.GraphicData == pytest.approx([25.5, 25.5], abs=0.1)
+        assert point.ContentSequence[0].ReferencedSOPSequence[0].ReferencedSOPInstanceUID == "2.25.1.14"
+    dump = tool("dsrdump", "+Pl", out / "2.25.1.sr.dcm")
+    assert "it reaches the scan's edge" in dump
+    assert "model=threshold" in dump
+
+
 def test_dciodvfy_finds_no_error(run, folder, out):
     run(folder, [FIRST, SECOND])
     for ending, kind in ((".seg.dcm", "Segmentation"), (".sr.dcm", "Comprehensive3DSR")):
@@ -68,8 +74,8 @@ def test_dciodvfy_finds_no_error(run, folder, out):
 
 
 def test_only_the_dicom_files_identify_the_patient(run, folder, out):
-    run(folder, FIRST)
-    for name in ("nodules.csv", "report.html", "2.25.1.seg.nrrd"):
+    run(folder, [FIRST, NOWHERE])
+    for name in ("nodules.csv", "report.html", "2.25.1.seg.nrrd", ".segment.alkunet.jsonl"):
         content = (out / name).read_bytes()
         assert not [text for text in ("Testpatient", BIRTH_DATE, PATIENT_ID) if text.encode() in content]
 
