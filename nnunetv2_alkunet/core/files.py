@@ -81,6 +81,16 @@ def read_json(file: Path) -> Any:
         raise AlkunetError(f"{file} is not valid JSON ({error}). Mend it or write it again.") from error
 
 
+@contextmanager
+def naming(file: Path) -> Iterator[None]:
+    """Give a full disk's error the name of the file, which it lacks."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(file)
+        raise
+
+
 def write_bytes(content: bytes, file: Path) -> None:
     """Whole or not at all. For libraries whose own writers lose the cause and the file's name on a full disk."""
     with written_whole(file) as partial:

@@ -12,7 +12,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from nnunetv2_alkunet.core.files import require_readable, written_whole
+from nnunetv2_alkunet.core.files import naming, require_readable, written_whole
 
 FORMAT_VERSION = 1
 LEDGER_ENDING = ".alkunet.jsonl"
@@ -82,13 +82,8 @@ class Ledger:
 
     def add(self, key: str, record: Record) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        with self._lock:
-            try:
-                with self.file.open("a", encoding="ascii") as stream:
-                    stream.write(_line(key, record))
-            except OSError as error:
-                error.filename = str(self.file)  # which a full disk's error lacks
-                raise
+        with self._lock, naming(self.file), self.file.open("a", encoding="ascii") as stream:
+            stream.write(_line(key, record))
             self._keep(key, record)
 
     def rewrite(self, records: Mapping[str, Record]) -> None:

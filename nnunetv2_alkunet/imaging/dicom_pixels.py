@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from nnunetv2_alkunet.core.errors import AlkunetError, last_line
-from nnunetv2_alkunet.core.files import write_bytes
+from nnunetv2_alkunet.core.files import naming
 from nnunetv2_alkunet.imaging.dicom_files import DicomFile, quiet_dicom
 from nnunetv2_alkunet.imaging.dicom_headers import SliceHeader
 from nnunetv2_alkunet.imaging.hounsfield import AIR_HU
 
 _SLICES_KEPT = 128
+_END_OF_ITEMS = b"\xfe\xff\xdd\xe0\0\0\0\0"
 _LAYOUT = (
     *("SamplesPerPixel", "PhotometricInterpretation", "Rows", "Columns"),
     *("BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation"),
@@ -58,19 +59,27 @@ def _stored(header: SliceHeader, read: Callable[[DicomFile], Any]) -> np.ndarray
 def _decompressed(tags: Any, frame: int) -> np.ndarray:
     """ITK decodes every common compression, but only from a file. It gets one that holds the frame and nothing else."""
     import SimpleITK as sitk
+    from pydicom import encaps
+
+    start = _start_of_file(tags.file_meta.TransferSyntaxUID, *map(tags.get, _LAYOUT))
+    pixels = encaps.get_frame(tags.PixelData, frame, number_of_frames=int(tags.get("NumberOfFrames") or 1))
+    with tempfile.TemporaryDirectory() as folder, naming(file := Path(folder, "frame.dcm")):
+        file.write_bytes(start + encaps.encapsulate([pixels], has_bot=False) + _END_OF_ITEMS)
+        return sitk.GetArrayFromImage(sitk.ReadImage(file, imageIO="GDCMImageIO"))
+
+
+@lru_cache(maxsize=8)
+def _start_of_file(syntax: Any, *layout: Any) -> bytes:
+    """Up to the items of its compressed pixels. It is the same for all of a series' slices."""
     from pydicom import Dataset, FileMetaDataset, encaps, uid
 
-    alone, content = Dataset(), io.BytesIO()
-    for keyword in _LAYOUT:
-        setattr(alone, keyword, tags.get(keyword))
-    alone.SOPClassUID, alone.SOPInstanceUID, alone.file_meta = uid.CTImageStorage, "2.25.1", FileMetaDataset()
-    alone.file_meta.TransferSyntaxUID = tags.file_meta.TransferSyntaxUID
-    count = int(tags.get("NumberOfFrames") or 1)
-    alone.PixelData = encaps.encapsulate([encaps.get_frame(tags.PixelData, frame, number_of_frames=count)])
-    alone.save_as(content, enforce_file_format=True)
-    with tempfile.TemporaryDirectory() as folder:
-        write_bytes(content.getvalue(), file := Path(folder, "frame.dcm"))
-        return sitk.GetArrayFromImage(sitk.ReadImage(file, imageIO="GDCMImageIO"))
+    tags, content, no_items = Dataset(), io.BytesIO(), encaps.encapsulate([], has_bot=False)
+    for keyword, value in zip(_LAYOUT, layout, strict=True):
+        setattr(tags, keyword, value)
+    tags.SOPClassUID, tags.SOPInstanceUID, tags.file_meta = uid.CTImageStorage, "2.25.1", FileMetaDataset()
+    tags.file_meta.TransferSyntaxUID, tags.PixelData = syntax, no_items
+    tags.save_as(content, enforce_file_format=True)
+    return content.getvalue().removesuffix(no_items + _END_OF_ITEMS)
 
 
 def _in_hu(stored_yx: np.ndarray, header: SliceHeader) -> np.ndarray:

@@ -32,7 +32,7 @@ def write_volume(volume: Volume, file: str | Path, *, source: Path | None = None
 
 @contextmanager
 def written_image(file: str | Path, *, source: Path | None = None, grid: Grid | None = None) -> Iterator[Path]:
-    """`written_whole` for ITK, which leaves a cut NIfTI file on a full disk and does not complain.
+    """`written_whole` for ITK, which leaves a cut file on a full disk and does not complain.
 
     For a `.nii.gz` it yields a `.nii` and packs that itself, in a fraction of ITK's time. A NIfTI file keeps both the
     sform and the qform of the scan `source`, so that every program lays the two over each other. `grid` is the new
@@ -45,6 +45,8 @@ def written_image(file: str | Path, *, source: Path | None = None, grid: Grid | 
             yield plain
         except RuntimeError as error:
             raise OSError(f"{file} could not be written: {last_line(error)}") from None
+        for written in partial.parent.iterdir():
+            _require_room_after(written)
         if plain.suffix.lower() == ".nii" and not _is_as_long_as_declared(plain):
             raise OSError(f"{file} could not be written: it came out cut short. Is the disk full?")
         if plain.suffix.lower() == ".nii" and source and is_nifti(source):
@@ -52,6 +54,14 @@ def written_image(file: str | Path, *, source: Path | None = None, grid: Grid | 
         if plain != partial:
             partial.write_bytes(imagecodecs.gzip_encode(plain.read_bytes(), level=_GZIP_LEVEL))
             plain.unlink()
+
+
+def _require_room_after(file: Path) -> None:
+    """A file that a full disk has cut can take no further byte. ITK misses an error in a file's last block."""
+    with file.open("ab", buffering=0) as stream:
+        length = stream.tell()
+        stream.write(b"\0")
+        stream.truncate(length)
 
 
 def _keep_placements(file: Path, source: Path, grid: Grid | None) -> None:

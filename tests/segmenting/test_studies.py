@@ -11,6 +11,7 @@ import pytest
 from nnunetv2_alkunet import AlkunetError
 from nnunetv2_alkunet.core.errors import error_line
 from nnunetv2_alkunet.core.tables import read_table
+from nnunetv2_alkunet.formats.slicer import write_seg_nrrd
 from nnunetv2_alkunet.imaging import Grid, write_volume
 from tests.imaging.dicom_files import write_series
 from tests.segmenting.scenes import FIRST, NOWHERE, ball, scene, two_balls
@@ -105,14 +106,26 @@ def test_a_click_on_nothing_says_if_the_other_system_would_hit(run, scan_file, o
     assert (out / "report.html").read_text("utf-8").count("view of point") == 6
 
 
-def test_a_full_disk_gives_one_line_with_the_files_name(run, tmp_path, out):
+def line_on_a_full_disk(room_bytes, write):
     """A limit on the size of files stands for the disk."""
-    write_series(two_balls(), tmp_path / "dicom", change=lambda _, tags: setattr(tags, "StudyInstanceUID", "2.25.7"))
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, before[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room_bytes, before[1]))
     try:
         with pytest.raises(OSError, match=str(errno.EFBIG)) as caught:
-            run(tmp_path / "dicom", [FIRST, NOWHERE])
+            write()
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
-    assert re.fullmatch(rf"error: {out}/.*2\.25\.1\.seg\.dcm: File too large", error_line(caught.value))
+    return error_line(caught.value)
+
+
+def test_a_full_disk_gives_one_line_with_the_files_name(run, tmp_path, out):
+    write_series(two_balls(), tmp_path / "dicom", change=lambda _, tags: setattr(tags, "StudyInstanceUID", "2.25.7"))
+    line = line_on_a_full_disk(5000, lambda: run(tmp_path / "dicom", [FIRST, NOWHERE]))
+    assert re.fullmatch(rf"error: {out}/.*2\.25\.1\.seg\.dcm: File too large", line)
+
+
+def test_a_disk_that_fills_at_a_files_last_bytes_leaves_no_cut_file(tmp_path):
+    whole, cut = tmp_path / "a.seg.nrrd", tmp_path / "b.seg.nrrd"
+    write_seg_nrrd(SMALL, 1, whole)
+    assert str(cut) in line_on_a_full_disk(whole.stat().st_size - 10, lambda: write_seg_nrrd(SMALL, 1, cut))
+    assert not cut.exists()
