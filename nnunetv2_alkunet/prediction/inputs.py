@@ -17,10 +17,10 @@ from nnunetv2_alkunet.core.errors import AlkunetError, last_line
 from nnunetv2_alkunet.core.paths import is_nifti, require_utf8_name
 from nnunetv2_alkunet.imaging import Volume, image_name, read_volume, write_volume
 from nnunetv2_alkunet.imaging.choosing import FoundScan, passed_over
-from nnunetv2_alkunet.imaging.finding import find_scans
 from nnunetv2_alkunet.imaging.geometry import MAX_VOXELS
 from nnunetv2_alkunet.imaging.image_files import require_finite
 from nnunetv2_alkunet.imaging.reading import IMAGE_ENDINGS, open_image
+from nnunetv2_alkunet.imaging.scan_folders import find_scans
 from nnunetv2_alkunet.prediction.fit import require_fit, require_units
 from nnunetv2_alkunet.prediction.models import TrainedModel
 from nnunetv2_alkunet.prediction.pipeline import Prepared

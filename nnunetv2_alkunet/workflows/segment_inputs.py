@@ -10,7 +10,7 @@ from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.formats.points import Points
 from nnunetv2_alkunet.imaging import Grid, Scan, open_scan
 from nnunetv2_alkunet.imaging.choosing import FoundScan, choose_scan, listed, match_scans, passed_over
-from nnunetv2_alkunet.imaging.finding import find_scans
+from nnunetv2_alkunet.imaging.scan_folders import find_scans
 
 
 @dataclass(frozen=True, eq=False)
