@@ -1,5 +1,7 @@
 import csv
+from datetime import datetime
 
+import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -36,6 +38,44 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
     assert read(tmp_path, content) == [("007", -1.5), ("b", 1200.25)]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+def test_names_survive_each_encoding(tmp_path, encoding):
+    content = "seriesuid\tcoordX\tGröße\r\nMüßig–Œil\t1,5\t5 €\r\n"
+    assert read(tmp_path, content.encode(encoding)) == [("Müßig–Œil", 1.5)]
+    assert read_table(tmp_path / "points.csv", COLUMNS, keep_spelling=True)[0]["Größe"] == "5 €"
+
+
+def test_stray_bytes_in_an_unused_column_spoil_no_name(tmp_path):
+    assert read(tmp_path, "seriesuid,coordX,note\n结节,1,".encode() + b"\xf6\x81\xe0\xe1") == [("结节", 1)]
+
+
+def workbook(file, **sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+        sheet["A4"].number_format = "000"
+    book.save(file)
+    return file
+
+
+def test_a_workbook_gives_what_its_cells_show(tmp_path):
+    rows = [["Nodules"], [], ["Series UID", "coordX", "seen"], [7, 1.234, datetime(2020, 3, 1)], [], ["ö", "0,5"]]
+    file = workbook(tmp_path / "a.xlsx", notes=[["by hand"]], points=rows)
+    table = read_table(file, COLUMNS)
+    assert [(row["seriesuid"], row["seen"]) for row in table] == [("007", "2020-03-01"), ("ö", "")]
+    assert read_numbers(table, ["coordX"], file) == [[1.234], [0.5]]
+
+
+def test_an_unclear_or_huge_workbook_is_refused(tmp_path, monkeypatch):
+    with pytest.raises(AlkunetError, match="sheets 'old' and 'new' could both be"):
+        read_table(workbook(tmp_path / "a.xlsx", old=[COLUMNS], new=[COLUMNS]), COLUMNS)
+    monkeypatch.setattr("nnunetv2_alkunet.core.workbooks.MAX_UNPACKED_MB", 0.001)
+    with pytest.raises(AlkunetError, match="unpacks to over"):
+        read_table(tmp_path / "a.xlsx", COLUMNS)
+
+
 def test_other_cells_decide_what_a_mark_before_three_digits_means(tmp_path):
     assert read(tmp_path, "seriesuid;coordX\na;1,234\nb;0,5\nc;1.234") == [("a", 1.234), ("b", 0.5), ("c", 1234)]
     assert read(tmp_path, "seriesuid;coordX\na;1,234\nb;0.5\nc;1.234") == [("a", 1234), ("b", 0.5), ("c", 1.234)]
@@ -55,7 +95,10 @@ def test_other_cells_decide_what_a_mark_before_three_digits_means(tmp_path):
         ('seriesuid,coordX,note\na,1,"unclosed\nb,2,\n', "Check the quotes"),
         ("seriesuid,coordX\na,nan\n", "not a number"),
         ("seriesuid,coordX\na,1e999\n", "not a number"),
-        ("seriesuid,coordX\na,1\n".encode("utf-16"), "not UTF-8"),
+        ("seriesuid,coordX\na,1\n".encode("utf-16")[:-1], "cut short"),
+        ("seriesuid,coordX\nИванов,1\n".encode("cp1251"), "line 2: the seriesuid is in neither UTF-8 nor"),
+        ("seriesuid,coordX\nŁukasz,1\n".encode("cp1250"), "would be misread"),
+        ("seriesuid,coordX\n张伟,1\n".encode("gbk"), "would be misread"),
     ],
 )
 def test_an_unclear_table_is_refused_with_file_and_cause(tmp_path, content, cause):

@@ -7,17 +7,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nnunetv2_alkunet.core.errors import AlkunetError
-from nnunetv2_alkunet.core.tables import read_numbers, read_table
+from nnunetv2_alkunet.core.tables import read_numbers, read_table, read_text
 from nnunetv2_alkunet.imaging import Grid
 from nnunetv2_alkunet.imaging.geometry import as_points
 
 MOST_POINTS_A_SCAN = 5000
-_COLUMNS = ("coordX", "coordY", "coordZ")
+_SCAN, _COLUMNS = "seriesuid", ("coordX", "coordY", "coordZ")
+_SLICER_FORMS = [(first, *axes) for first in (_SCAN, "label") for axes in ("lps", "ras")]
+_SLICER_STATES = ("defined", "selected", "visible", "locked")
+_TEXTS = ("label", "description")
+_FCSV_TEXTS = slice(11, 13)
+
+Cells = dict[str, str]
 
 
 class Coordinates(str, Enum):
@@ -58,65 +65,96 @@ class Coordinates(str, Enum):
 
 @dataclass(frozen=True)
 class Points:
-    """Each scan's points, (n, 3). Those that name no scan are under None."""
+    """Each scan's points, (n, 3). Those that name no scan are under None.
+
+    `columns` has each point's other cells, or its label and description in 3D Slicer, in the same order.
+    """
 
     of_scan: dict[str | None, np.ndarray]
     coordinates: Coordinates
+    columns: dict[str | None, list[Cells]]
 
 
 def read_points(points: ArrayLike | str | Path, coordinates: Coordinates | str | None = None) -> Points:
-    """From one (x, y, z), several, or a file. Coordinates are LPS unless `coordinates` or a markups file says not."""
+    """From one (x, y, z), several, or a file. Coordinates are LPS unless `coordinates` or Slicer's file says not."""
     try:
         declared = None if coordinates is None else Coordinates(coordinates.lower())
     except ValueError:
         raise AlkunetError(f"coordinates must be lps, ras or voxel, not {coordinates!r}.") from None
     if not isinstance(points, str | Path):
-        return Points({None: as_points(points, "the points given")}, declared or Coordinates.LPS)
+        given_xyz = as_points(points, "the points given")
+        return Points({None: given_xyz}, declared or Coordinates.LPS, {None: [{} for _ in given_xyz]})
     file = Path(points)
-    if file.suffix.lower() not in (".json", ".fcsv"):
-        if not (of_scan := read_annotations(file)):
-            raise AlkunetError(f"{file} has no row under its header. Add a row for each point.")
-        return Points({name: np.array(own) for name, own in of_scan.items()}, declared or Coordinates.LPS)
-    positions, own = _read_markups(file)
-    if declared not in (None, own):
-        raise AlkunetError(f"{file} says that its points are {own.name}. Leave out --coordinates.")
-    return Points({None: as_points(positions, f"the points of {file}")}, own)
-
-
-def _read_markups(file: Path) -> tuple[Sequence, Coordinates]:
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-        positions, systems = _from_fcsv(text) if file.suffix.lower() == ".fcsv" else _from_markups_json(text)
-        (system,) = systems
-        return positions, Coordinates({"0": "ras", "1": "lps"}.get(system, system.lower()))
-    except OSError as error:
-        raise AlkunetError(f"{file} cannot be read: {error.strerror}. Check the path.") from None
-    except (ValueError, LookupError, TypeError, AttributeError, csv.Error):
-        raise AlkunetError(
-            f"{file} is no point list of 3D Slicer in millimetres of one coordinate system. Save it from Slicer again."
-        ) from None
-
-
-def _from_markups_json(text: str) -> tuple[Sequence, set[str]]:
-    lists = [markup for markup in json.loads(text)["markups"] if markup["type"] == "Fiducial"]
-    if any(markup.get("coordinateUnits", "mm") != "mm" for markup in lists):
-        raise ValueError
-    points = [point for markup in lists for point in markup["controlPoints"]]
-    positions = [point["position"] for point in points if point.get("positionStatus", "defined") == "defined"]
-    return positions, {markup.get("coordinateSystem", "LPS") for markup in lists}
-
-
-def _from_fcsv(text: str) -> tuple[Sequence, set[str]]:
-    rows = csv.reader(line for line in text.splitlines() if line.strip() and not line.startswith("#"))
-    return [row[1:4] for row in rows], set(re.findall(r"^# *CoordinateSystem *= *(\w+)", text, re.MULTILINE))
+    found = _read_markups(file) if file.suffix.lower() in (".json", ".fcsv") else _read_rows(file, declared)
+    if declared not in (None, found.coordinates):
+        raise AlkunetError(f"{file} says that its points are {found.coordinates.name}. Leave out --coordinates.")
+    return found
 
 
 def read_annotations(file: Path) -> dict[str, list[list[float]]]:
     """Each series' points, in their order, from a table in the form of LUNA-16's `annotations.csv`."""
-    rows = read_table(file, ["seriesuid", *_COLUMNS])
-    points_of_series: dict[str, list[list[float]]] = {}
-    for row, point_xyz in zip(rows, read_numbers(rows, _COLUMNS, file), strict=True):
-        if not row["seriesuid"]:
-            raise AlkunetError(f"{file}: the row with coordX {row['coordx']} has no seriesuid. Fill it in.")
-        points_of_series.setdefault(row["seriesuid"], []).append(point_xyz)
-    return points_of_series
+    points = _from_rows(read_table(file, [_SCAN, *_COLUMNS]), _COLUMNS, Coordinates.LPS, file)
+    return {str(series): points_xyz.tolist() for series, points_xyz in points.of_scan.items()}
+
+
+def _read_rows(file: Path, declared: Coordinates | None) -> Points:
+    """A table in LUNA-16's form, or as Slicer exports control points: there the columns' names are the system's."""
+    rows = read_table(file, [_SCAN, *_COLUMNS], *_SLICER_FORMS, keep_spelling=True)
+    if not rows:
+        raise AlkunetError(f"{file} has no row under its header. Add a row for each point.")
+    if {_SCAN, *map(str.lower, _COLUMNS)} <= rows[0].keys():
+        return _from_rows(rows, _COLUMNS, declared or Coordinates.LPS, file)
+    axes = "lps" if set("lps") <= rows[0].keys() else "ras"
+    placed = [
+        {name: cell for name, cell in row.items() if name.lower() not in _SLICER_STATES}
+        for row in rows
+        if not any(name.lower() == "defined" and cell.lower() in ("0", "0.0", "false") for name, cell in row.items())
+    ]
+    if not placed:
+        raise AlkunetError(f"{file} has no point that was placed. Place them in Slicer, and export it again.")
+    return _from_rows(placed, list(axes), Coordinates(axes), file)
+
+
+def _from_rows(rows: Sequence[Cells], axes: Sequence[str], coordinates: Coordinates, file: Path) -> Points:
+    used = {_SCAN, *map(str.lower, axes)}
+    of_scan: dict[str | None, list[list[float]]] = {}
+    columns: dict[str | None, list[Cells]] = {}
+    for row, point_xyz in zip(rows, read_numbers(rows, axes, file), strict=True):
+        if (scan := row.get(_SCAN)) == "":
+            raise AlkunetError(f"{file}: the row with {axes[0]} {row[axes[0].lower()]} has no seriesuid. Fill it in.")
+        scan = scan and str(scan)
+        of_scan.setdefault(scan, []).append(point_xyz)
+        columns.setdefault(scan, []).append({name: str(cell) for name, cell in row.items() if name not in used})
+    return Points({scan: np.array(own) for scan, own in of_scan.items()}, coordinates, columns)
+
+
+def _read_markups(file: Path) -> Points:
+    text = read_text(file)
+    try:
+        points, systems = _from_fcsv(text) if file.suffix.lower() == ".fcsv" else _from_markups_json(text)
+        (system,) = systems
+        coordinates = Coordinates({"0": "ras", "1": "lps"}.get(system, system.lower()))
+    except (ValueError, LookupError, TypeError, AttributeError, csv.Error):
+        raise AlkunetError(
+            f"{file} is no point list of 3D Slicer in millimetres of one coordinate system. Save it from Slicer again."
+        ) from None
+    points_xyz = as_points([point["position"] for point in points], f"the points of {file}")
+    filled = [name for name in _TEXTS if any(point.get(name) for point in points)]
+    columns = [{name: str(point.get(name) or "") for name in filled} for point in points]
+    return Points({None: points_xyz}, coordinates, {None: columns})
+
+
+def _from_markups_json(text: str) -> tuple[list[dict[str, Any]], set[str]]:
+    lists = [markup for markup in json.loads(text)["markups"] if markup["type"] == "Fiducial"]
+    units = [markup.get("coordinateUnits", "mm") for markup in lists]
+    if any(unit != "mm" and unit[:2] != ["mm", "UCUM"] for unit in units):
+        raise ValueError
+    points = [point for markup in lists for point in markup["controlPoints"]]
+    placed = [{"position": None} | point for point in points if point.get("positionStatus", "defined") == "defined"]
+    return placed, {markup.get("coordinateSystem", "LPS") for markup in lists}
+
+
+def _from_fcsv(text: str) -> tuple[list[dict[str, Any]], set[str]]:
+    rows = csv.reader(line for line in text.splitlines() if line.strip() and not line.startswith("#"))
+    points = [{"position": row[1:4], **dict(zip(_TEXTS, row[_FCSV_TEXTS], strict=False))} for row in rows]
+    return points, set(re.findall(r"^# *CoordinateSystem *= *(\w+)", "\n".join(text.splitlines()), re.MULTILINE))
