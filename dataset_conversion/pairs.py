@@ -1,9 +1,9 @@
-"""Anyone's own scans and masks, paired by name."""
+"""Anyone's own scans and masks, paired by name or by the masks' references."""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydicom.misc import is_dicom
@@ -11,6 +11,7 @@ from pydicom.misc import is_dicom
 from dataset_conversion.dataset import Conversion, Origin, build_dataset
 from dataset_conversion.destination import Destination
 from dataset_conversion.nodules import LabelledScan, ReferenceNodule, from_feet_to_head
+from dataset_conversion.referenced_scans import SeriesIndex
 from dataset_conversion.settings import DEFAULT_SETTINGS, ConversionSettings
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.paths import visible_files
@@ -24,7 +25,12 @@ from nnunetv2_alkunet.datasets.patients import (
     read_pattern,
 )
 from nnunetv2_alkunet.imaging import DicomSeries, image_name, open_scan, require_hounsfield
+from nnunetv2_alkunet.imaging.dicom_masks import DICOM_ENDINGS, is_dicom_mask
+from nnunetv2_alkunet.imaging.mask_files import without_copies
 from nnunetv2_alkunet.imaging.masks import images_by_name, read_pieces, the_only
+from nnunetv2_alkunet.imaging.structures import Names, as_names
+
+Source = Path | DicomSeries
 
 _MASK_SUFFIX = re.compile(r"[_.-](mask|seg|segmentation|label)$", re.IGNORECASE)
 _CHANNEL_SUFFIX = "_0000"
@@ -38,6 +44,7 @@ def convert_pairs(
     *,
     patients: str | Path | None = None,
     labels: Sequence[int] = (),
+    structure: Names = None,
     name: str = "Nodules",
     raw: str | Path | None = None,
     overwrite: bool = False,
@@ -45,13 +52,15 @@ def convert_pairs(
 ) -> Conversion:
     """Convert the scans in `images`, each a file or a folder of DICOM slices, with their namesakes in `masks`.
 
-    A scan's name may end in `_0000`, and a mask's in `_mask`, `_seg`, `_segmentation` or `_label`.
+    A scan's name may end in `_0000`, and a mask's in `_mask`, `_seg`, `_segmentation` or `_label`. A
+    DICOM-SEG or RTSTRUCT may have any name, since it refers to its scan.
 
     Args:
         patients: a table with the columns `case` (a scan's name) and `patient`, or a pattern such as `{patient}_*`.
             By default the `cases.csv` beside an `imagesTr` folder; failing that, a DICOM scan's patient ID, and for
             others their names if these leave no doubt.
         labels: the mask values that are nodules; by default all above 0.
+        structure: the nodules' name, or names, in a DICOM-SEG, an RTSTRUCT or 3D Slicer's file. `*` is any text.
 
     The other arguments and the result are as for `convert_luna16`.
 
@@ -60,20 +69,24 @@ def convert_pairs(
     """
     settings.require_defaults("min_readers", "consensus", because="each scan has one mask")
     destination = Destination.choose(dataset_id, name, raw, overwrite, [images, masks, patients, settings.lung_masks])
-    scans, masks_of_scan, problems = _pair_by_name(Path(images), Path(masks))
+    scans, masks_of_scan, unpaired = _pair_by_name(Path(images), Path(masks))
+    problems = _pair_by_reference(Path(images), Path(masks), scans, masks_of_scan, unpaired)
+    if not scans:
+        raise AlkunetError(
+            f"{images} holds no scans. It needs a NIfTI, MetaImage or NRRD file, or a DICOM folder, each."
+        )
     patients = patients or _in_dataset_of(Path(images), CASES_NAME)
     patients = patients or read_pattern(_in_dataset_of(Path(images), "dataset.json"))
     description = _in_dataset_of(Path(masks), "dataset.json")
     if not labels and description and "ignore" in read_description(description)["labels"]:
         raise AlkunetError(f"{description} declares an ignore label, which is no nodule. Give the nodules' --label.")
     is_given, patient_of_scan = bool(patients), _patients(scans, patients)
+    choice = tuple(labels), as_names(structure)
     sources = [
-        _Pair(
-            scan, scans[scan], masks_of_scan.get(scan, []), Path(masks), patient_of_scan[scan], is_given, tuple(labels)
-        )
+        _Pair(scan, scans[scan], masks_of_scan.get(scan, []), Path(masks), patient_of_scan[scan], is_given, *choice)
         for scan in sorted(scans)
     ]
-    by_headers = not is_given and all(path.is_dir() for paths in scans.values() for path in paths)
+    by_headers = not is_given and _are_all_dicom(scans)
     origin = Origin("pairs", has_readers=False, patients_from_dicom=by_headers, labels=tuple(labels))
     return build_dataset(sources, origin, settings, destination, workers, problems=problems)
 
@@ -84,8 +97,8 @@ def _in_dataset_of(folder: Path, name: str) -> Path | None:
     return file if folder.absolute().name in ("imagesTr", "labelsTr") and file.is_file() else None
 
 
-def _pair_by_name(images: Path, masks: Path) -> tuple[dict[str, list[Path]], dict[str, list[Path]], list[str]]:
-    """The scans by name, the masks by their scan's name, and a message for each mask that has no scan."""
+def _pair_by_name(images: Path, masks: Path) -> tuple[dict[str, list[Source]], dict[str, list[Path]], list[Path]]:
+    """The scans by name, the masks by their scan's name, and the masks that have no namesake."""
     scan_files, mask_files = images_by_name(images), images_by_name(masks)
     if images.resolve() == masks.resolve():
         mask_files = {name: files for name, files in mask_files.items() if _MASK_SUFFIX.search(name)}
@@ -96,28 +109,80 @@ def _pair_by_name(images: Path, masks: Path) -> tuple[dict[str, list[Path]], dic
         _take_out(outer, inner)
     _take_out(scan_files, mask_files)
 
-    scans: dict[str, list[Path]] = defaultdict(list)
+    scans: dict[str, list[Source]] = defaultdict(list)
     for name, files in scan_files.items():
         scans[name if name in mask_files else name.removesuffix(_CHANNEL_SUFFIX)] += files
     masks_of_scan: dict[str, list[Path]] = defaultdict(list)
-    problems = []
-    for name, files in mask_files.items():
-        bare = _MASK_SUFFIX.sub("", name)
-        candidates = [name, bare, bare.removesuffix(_CHANNEL_SUFFIX)]
-        scan = next((each for each in candidates if each in scans or _is_dicom_folder(images / each)), None)
+    unpaired = []
+    for name, files in without_copies(mask_files).items():
+        scan = next((each for each in _scan_names(name) if each in scans or _is_dicom_folder(images / each)), None)
         if scan is None:
-            problems.append(f"{files[0]} has no scan of the same name in {images}. Add the scan, or rename one.")
+            unpaired += files
         else:
             masks_of_scan[scan] += files
             scans.setdefault(scan, [images / scan])
     for folder in sorted(images.iterdir()):
         if folder.name not in scans and not folder.name.startswith(".") and _is_dicom_folder(folder):
             scans[folder.name] = [folder]
-    if not scans:
-        raise AlkunetError(
-            f"{images} holds no scans. It needs a NIfTI, MetaImage or NRRD file, or a DICOM folder, each."
-        )
-    return dict(scans), dict(masks_of_scan), problems
+    return dict(scans), dict(masks_of_scan), unpaired
+
+
+def _scan_names(mask_name: str) -> list[str]:
+    bare = _MASK_SUFFIX.sub("", mask_name)
+    return [mask_name, bare, bare.removesuffix(_CHANNEL_SUFFIX)]
+
+
+def _pair_by_reference(
+    images: Path,
+    masks: Path,
+    scans: dict[str, list[Source]],
+    masks_of_scan: dict[str, list[Path]],
+    unpaired: list[Path],
+) -> list[str]:
+    """Add the `unpaired` label images that are named by a series' UID, as `segment` names them, and then the DICOM-SEG
+    and RTSTRUCT files of the scans that still have no mask. Returns a message for each mask that has no scan.
+    """
+    is_done = scans and scans.keys() <= masks_of_scan.keys()
+    files = [] if is_done else [file for file in visible_files(masks) if not image_name(file) and is_dicom_mask(file)]
+    if not files and not unpaired:
+        return []
+    index, taken = SeriesIndex(images), set(masks_of_scan)
+    for name in [name for name in scans.keys() - taken if scans[name] == [images / name]]:
+        if len(own := index.in_folder.get(name, [])) == 1:
+            scans[name] = [index.by_name[name]]
+        elif not own and not any(str(images / name) in message for message in index.unreadable):
+            del scans[name]  # a folder of masks, or of X-rays
+
+    def add(file: Path, scan: str) -> None:
+        if not any(scan == name or scan in index.in_folder.get(name, ()) for name in taken):
+            masks_of_scan.setdefault(scan, []).append(file)
+            if scan not in scans:
+                scans[scan] = [index.by_name[scan]]
+
+    problems = []
+    for file in unpaired:
+        if (scan := index.scan_with(_scan_names(str(image_name(file))))) and scan not in taken:
+            add(file, scan)
+        else:
+            problems.append(f"{file} has no scan of the same name in {images}. Add the scan, or rename one.")
+    taken |= masks_of_scan.keys()
+    for file in files:
+        names = [name for name in _scan_names(image_name(file, DICOM_ENDINGS) or file.name) if name in scans]
+        try:
+            if scan := index.scan_of(file, scans) or next(iter(names), None):
+                add(file, scan)
+            else:
+                problems.append(f"{file} refers to no one scan in {images}, and has the name of none. Add its scan.")
+        except AlkunetError as error:
+            problems.append(str(error))
+    for folder, own in index.in_folder.items():
+        if folder not in masks_of_scan and masks_of_scan.keys() & own:
+            scans.pop(folder, None)  # the study's other series were not drawn on
+    return problems
+
+
+def _are_all_dicom(scans: dict[str, list[Source]]) -> bool:
+    return all(isinstance(scan, DicomSeries) or scan.is_dir() for own in scans.values() for scan in own)
 
 
 def _take_out(files_by_name: dict[str, list[Path]], unwanted: dict[str, list[Path]]) -> None:
@@ -134,7 +199,7 @@ def _is_dicom_folder(path: Path) -> bool:
     )
 
 
-def _patients(scans: dict[str, list[Path]], given: str | Path | None) -> dict[str, str]:
+def _patients(scans: dict[str, list[Source]], given: str | Path | None) -> dict[str, str]:
     """Empty text stands for a DICOM scan whose header has to tell."""
     if given and PLACEHOLDER not in str(given):
         return _read_patients(Path(given), scans)
@@ -142,12 +207,12 @@ def _patients(scans: dict[str, list[Path]], given: str | Path | None) -> dict[st
         fix = "Give --patients one of them, or a table with the columns case and patient."
         return patients_by_name(scans, str(given) if given else None, fix)
     except UnknownPatientsError:
-        if all(path.is_dir() for paths in scans.values() for path in paths):
+        if _are_all_dicom(scans):
             return dict.fromkeys(scans, "")
         raise
 
 
-def _read_patients(table: Path, scans: dict[str, list[Path]]) -> dict[str, str]:
+def _read_patients(table: Path, scans: dict[str, list[Source]]) -> dict[str, str]:
     """Every scan must be in the table: one that was taken for a new patient could leak into another fold."""
     patient_of_scan: dict[str, str] = {}
     for cell, patient in read_patients(table).items():
@@ -166,12 +231,13 @@ def _read_patients(table: Path, scans: dict[str, list[Path]]) -> dict[str, str]:
 @dataclass(frozen=True)
 class _Pair:
     identifier: str
-    scans: list[Path]
+    scans: list[Source]
     masks: list[Path]
     mask_folder: Path
     patient: str
     is_patient_given: bool  # else it is from the names, and a DICOM header knows better
     labels: tuple[int, ...]
+    structure: tuple[str, ...]
 
     @property
     def title(self) -> str:
@@ -179,16 +245,20 @@ class _Pair:
 
     @property
     def files(self) -> list[Path]:
-        inside = [file for path in self.scans if path.is_dir() for file in visible_files(path)]
-        return [*self.scans, *self.masks, *inside]
+        paths = [path for scan in self.scans for path in (scan.files if isinstance(scan, DicomSeries) else [scan])]
+        inside = [file for path in paths if path.is_dir() for file in visible_files(path)]
+        return [*paths, *self.masks, *inside]
 
     def load(self, settings: ConversionSettings) -> LabelledScan:
-        path = the_only(self.scans, f"the scan {self.identifier}")
+        places = [scan.folder if isinstance(scan, DicomSeries) else scan for scan in self.scans]
+        path = the_only(places, f"the scan {self.identifier}")
         if not self.masks:
             raise AlkunetError(f"{path} has no mask named {self.identifier} in {self.mask_folder}. Add or rename one.")
-        mask = the_only(self.masks, f"the mask of {self.identifier}")
-        scan = open_scan(path)
-        nodules = from_feet_to_head(ReferenceNodule(*piece) for piece in read_pieces(mask, scan.grid, self.labels))
+        mask = the_only(self.masks, f"the mask of {self.identifier}") if image_name(self.masks[0]) else self.masks[0]
+        source = self.scans[0]
+        scan = replace(source) if isinstance(source, DicomSeries) else open_scan(source)  # a copy, to let its voxels go
+        pieces = read_pieces(self.masks, scan, self.labels, self.structure)
+        nodules = from_feet_to_head(ReferenceNodule(*piece) for piece in pieces)
         empty = f"{mask} has no voxel with the value of --label" if self.labels else f"{mask} is an empty mask"
         if not nodules and not settings.whole_scans:
             raise AlkunetError(f"{empty}, so there is nothing to crop. Draw its nodules, or move the pair out.")
@@ -199,6 +269,5 @@ class _Pair:
         patient = in_header if in_header and not self.is_patient_given else self.patient
         if not patient:
             raise AlkunetError(f"{path} has no patient ID, and its name does not tell. Give --patients.")
-        return LabelledScan(
-            volume, patient, series_uid, nodules, nodules, nodules, notes=notes, file=None if path.is_dir() else path
-        )
+        file = None if isinstance(scan, DicomSeries) else path
+        return LabelledScan(volume, patient, series_uid, nodules, nodules, nodules, notes=notes, file=file)

@@ -4,12 +4,15 @@ The damage is seeded. `ALKUNET_FUZZ_ROUNDS` sets how many copies each reader get
 """
 
 import gzip
+import io
 import json
 import os
 import random
 import re
+import zipfile
 
 import numpy as np
+import openpyxl
 import pytest
 
 from dataset_conversion.lidc_xml import Read, parse_reading
@@ -22,8 +25,10 @@ from nnunetv2_alkunet.evaluation.score_table import read_scores
 from nnunetv2_alkunet.evaluation.subgroups import read_characteristics
 from nnunetv2_alkunet.formats.points import read_points
 from nnunetv2_alkunet.imaging import Grid, Volume, crop, read_as_stored, read_volume, write_volume
+from nnunetv2_alkunet.imaging.masks import read_pieces
 from tests.conversion.helpers import square
 from tests.imaging.dicom_files import write_series
+from tests.imaging.mask_files import outline, write_layers, write_rtstruct, write_seg
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -101,12 +106,13 @@ MARKUPS = {"markups": [{"type": "Fiducial", "coordinateSystem": "LPS", "controlP
     [
         ("a.csv", 'seriesuid,coordX,coordY,coordZ\n1.2.3,1.5,-2,3\n"b",4,5.25,6\n', finite_points),
         ("a.fcsv", "# CoordinateSystem = RAS\n# columns = id,x,y,z\n1,-30,-40.5,-80,0\n", finite_points),
+        ("a.csv", "label,r,a,s,defined,description\nF-1,1.5,-2,3,1,größer\nF-2,4,5,6,0,\n", finite_points),
         ("a.mrk.json", json.dumps(MARKUPS), finite_points),
         ("cases.csv", "case;patient\na;P 1\nb;P2\n", read_patients),
         ("cases.csv", "case,patient,slice_mm,texture\na,P1,1.25,4|5\nb,P2,2.5,1\n", read_characteristics),
         ("splits.json", '[{"train": ["a"], "val": ["b"]}]', lambda file: leaked_cases(read_splits(file), {})),
     ],
-    ids=["points", "fcsv", "markups", "patients", "ratings", "splits"],
+    ids=["points", "fcsv", "slicer", "markups", "patients", "ratings", "splits"],
 )
 def test_tables_and_point_lists(tmp_path, name, content, read):
     fuzz(tmp_path / name, content.encode(), damaged_json if name.endswith(".json") else damaged_text, read)
@@ -165,6 +171,49 @@ def test_damage_within_gzip_never_gives_other_voxels(tmp_path):
 def test_metaimage_header(tmp_path):
     write_volume(CT, tmp_path / "a.mhd")
     fuzz(tmp_path / "b.mhd", (tmp_path / "a.mhd").read_bytes(), damaged_text, cropped)
+
+
+def test_workbook(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["seriesuid", "coordX", "coordY", "coordZ"], ["a", 1.5, -2, 3]):
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    with zipfile.ZipFile(tmp_path / "a.xlsx") as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+
+    def damage(content, rng):
+        if rng.random() < 0.2:
+            return damaged_header(content, rng, len(content))
+        with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
+            for name, part in parts.items():
+                archive.writestr(name, damaged_text(part, rng) if name.endswith("sheet1.xml") else part)
+        return stream.getvalue()
+
+    fuzz(tmp_path / "b.xlsx", (tmp_path / "a.xlsx").read_bytes(), damage, finite_points)
+
+
+@pytest.mark.parametrize("kind", ["SEG", "RTSTRUCT", "layers"])
+def test_masks_of_structures(tmp_path, kind):
+    marked = np.zeros(GRID.shape_zyx, bool)
+    marked[:2, 2:6, 3:8] = True
+    if kind == "SEG":
+        file = write_seg(tmp_path / "a.dcm", CT, {"Nodule": marked})
+    elif kind == "RTSTRUCT":
+        file = write_rtstruct(tmp_path / "a.dcm", {"Nodule": outline(marked, GRID)})
+    else:
+        file = write_layers(tmp_path / "a.seg.nrrd", GRID, {"Nodule 1": marked, "Nodule 2": marked})
+
+    def damage(content, rng):
+        if kind != "layers":
+            return damaged_header(content, rng, len(content))
+        header, _, voxels = content.partition(b"\n\n")
+        return damaged_text(header, rng) + b"\n\n" + voxels
+
+    def read(file):
+        assert all(piece.voxels_zyx.any() for _, piece in read_pieces([file], CT))
+        evaluate(Volume(marked, GRID), file, overlap_only=True)
+
+    fuzz(file, file.read_bytes(), damage, read)
 
 
 def test_dicom_header(tmp_path):

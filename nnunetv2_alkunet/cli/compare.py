@@ -12,6 +12,7 @@ from nnunetv2_alkunet.cli.evaluate import (
     Overwrite,
     ReferenceDir,
     Splits,
+    Structure,
     Tolerance,
     whole_numbers,
 )
@@ -54,6 +55,7 @@ def run(
     ] = None,
     tolerance_mm: Tolerance = 1.0,
     by_index: ByIndex = False,
+    structure: Structure = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Compare models on the same cases: the paper's tables, paired differences and pictures, in one HTML file."""
@@ -72,6 +74,7 @@ def run(
         patients=patients,
         tolerance_mm=tolerance_mm,
         by_index=by_index,
+        structure=structure,
         overwrite=overwrite,
     )
     print_comparison(findings)

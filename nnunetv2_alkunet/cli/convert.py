@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+from nnunetv2_alkunet.cli.evaluate import Structure
+
 if TYPE_CHECKING:
     from dataset_conversion import Conversion
 
@@ -80,7 +82,7 @@ def lidc(
 @app.command()
 def pairs(
     images: Annotated[Path, Argument(help="A folder of scans: NIfTI, MetaImage or NRRD files, or DICOM folders.")],
-    masks: Annotated[Path, Argument(help="A folder of masks, named as the scans.")],
+    masks: Annotated[Path, Argument(help="A folder of masks, named as the scans, or DICOM-SEG or RTSTRUCT.")],
     dataset_id: DatasetId,
     patients: Annotated[
         str | None,
@@ -89,6 +91,7 @@ def pairs(
     label: Annotated[
         list[int] | None, Option(help="A mask value that is a nodule.", show_default="all above 0")
     ] = None,
+    structure: Structure = None,
     name: Name = "Nodules",
     whole_scans: WholeScans = False,
     size: Size = 64,
@@ -103,7 +106,13 @@ def pairs(
     from dataset_conversion import ConversionSettings, convert_pairs
 
     settings = ConversionSettings(whole_scans, size, spacing, keep_neighbours, lung_masks)
-    options: dict[str, Any] = {"name": name, "raw": raw, "overwrite": overwrite, "workers": workers}
+    options: dict[str, Any] = {
+        "structure": structure,
+        "name": name,
+        "raw": raw,
+        "overwrite": overwrite,
+        "workers": workers,
+    }
     _report(convert_pairs(images, masks, dataset_id, settings, patients=patients, labels=label or (), **options))
 
 

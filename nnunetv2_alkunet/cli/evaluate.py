@@ -15,6 +15,10 @@ Folds = Annotated[str | None, typer.Option(help="Expect only the validation case
 Splits = Annotated[Path | None, typer.Option(help="The folds' file. Default: the dataset's splits_final.json.")]
 Tolerance = Annotated[float, typer.Option("--tolerance", help="Surface Dice's tolerance in millimetres.")]
 ByIndex = Annotated[bool, typer.Option("--by-index", help="Compare voxel by voxel even where the headers disagree.")]
+Structure = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="A nodule's name in a DICOM-SEG, RTSTRUCT or .seg.nrrd. Repeat it, or use *."),
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Move aside other files that have the outputs' names.")]
 
 
@@ -45,6 +49,7 @@ def run(
     ] = False,
     tolerance_mm: Tolerance = 1.0,
     by_index: ByIndex = False,
+    structure: Structure = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Score predictions: nnU-Net's summary.json with PPV, SEN, surface distances, volumes and nodule counts."""
@@ -69,6 +74,7 @@ def run(
         overlap_only=overlap_only,
         tolerance_mm=tolerance_mm,
         by_index=by_index,
+        structure=structure,
         overwrite=overwrite,
     )
     print_summary(summary)

@@ -11,6 +11,7 @@ from nnunetv2_alkunet.evaluation.labels import Labels, Region, select
 from nnunetv2_alkunet.evaluation.overlap import overlap_scores, volume_scores
 from nnunetv2_alkunet.imaging import Volume
 from nnunetv2_alkunet.imaging.masks import require_same_grid
+from nnunetv2_alkunet.imaging.structures import Names
 
 Scores = dict[str, float]
 
@@ -23,6 +24,7 @@ class Scoring:
     overlap_only: bool = False
     tolerance_mm: float = 1.0
     by_index: bool = False
+    structure: Names = None
 
     def __post_init__(self) -> None:
         if not (isfinite(self.tolerance_mm) and self.tolerance_mm >= 0):

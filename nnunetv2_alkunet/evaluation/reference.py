@@ -1,25 +1,25 @@
 """A folder of reference masks, and what the dataset around it adds: labels, folds, images, readers and `cases.csv`."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from nnunetv2_alkunet.core.errors import AlkunetError, name_some
+from nnunetv2_alkunet.core.tables import read_table
 from nnunetv2_alkunet.datasets import roots
 from nnunetv2_alkunet.datasets.description import read_description
 from nnunetv2_alkunet.datasets.folds import SPLITS_NAME, validation_cases
+from nnunetv2_alkunet.datasets.patients import CASES_NAME
 from nnunetv2_alkunet.evaluation.batch import map_cases
-from nnunetv2_alkunet.evaluation.boxes import occupied_boxes
 from nnunetv2_alkunet.evaluation.labels import Labels, describe_labels
-from nnunetv2_alkunet.imaging import Volume, read_as_stored
-from nnunetv2_alkunet.imaging.masks import find_masks
-
-MAX_UNDECLARED_LABELS = 255
+from nnunetv2_alkunet.evaluation.masks import values_in
+from nnunetv2_alkunet.imaging.dicom_masks import DICOM_ENDINGS, read_references
+from nnunetv2_alkunet.imaging.mask_files import find_masks, is_output_of_segment, slicer_twin
+from nnunetv2_alkunet.imaging.structures import Names
 
 
 @dataclass(frozen=True)
@@ -49,18 +49,35 @@ class Reference:
             raise AlkunetError(f"{self.folder} holds no masks. Name a folder such as a dataset's labelsTr.")
         return files
 
-    @cached_property
-    def labels(self) -> Labels:
+    def labels(self, structure: Names = None) -> Labels:
         """The declared labels, or else the values that the references hold."""
         if "labels" in self.dataset_json:
             return Labels.from_dataset_json(self.dataset_json)
-        values = map_cases(lambda case: values_in(read_as_stored(self.files[case])), self.files)
+        if is_output_of_segment(self.folder):
+            return Labels.from_dataset_json(describe_labels([1]))
+        values = map_cases(lambda case: values_in(self.files[case], structure), self.files)
         return Labels.from_dataset_json(describe_labels(set().union(*values.values())))
 
     def masks_in(self, folder: Path) -> dict[str, Path]:
         """The files of another folder that have the references' ending, or else any volume format's."""
         case, file = next(iter(self.files.items()))
-        return find_masks(folder, file.name[len(case) :])
+        found = find_masks(folder, file.name[len(case) :])
+        for name in [name for name in found.keys() - self.files.keys() if slicer_twin(found[name])]:
+            if (own := self._case_of_scan.get(name)) and own not in found:
+                found[own] = found.pop(name)
+        return found
+
+    @cached_property
+    def _case_of_scan(self) -> dict[str, str]:
+        """`segment` names a mask as its scan: by the file in `imagesTr`, or by the series' UID."""
+        pairs = {(f"{case}_0000", case) for case in self.files}
+        if table := self.beside(CASES_NAME):
+            pairs |= {(row.get("series_uid", ""), row["case"]) for row in read_table(table, ["case"])}
+        for case, file in self.files.items():
+            if file.name.lower().endswith(DICOM_ENDINGS):
+                pairs |= {(uid, case) for uid in read_references(file).series}
+        uses = Counter(scan for scan, _ in pairs)
+        return {scan: case for scan, case in pairs if uses[scan] == 1 and case in self.files}
 
     def predictions_in(self, folder: Path, cases: Iterable[str] | None = None) -> dict[str, Path]:
         """The prediction of each of `cases`. Without `cases`, references and predictions must match one to one."""
@@ -88,14 +105,6 @@ class Reference:
     def in_twin(self, variable: str, name: str) -> Path | None:
         """`name` in the dataset of the same name under one of nnU-Net's environment variables."""
         return roots.find_in(variable, self.folder.absolute().parent.name, name)
-
-
-def values_in(mask: Volume) -> set[int]:
-    voxels = mask.voxels_zyx
-    values = {value for box in occupied_boxes(voxels) for value in np.unique(voxels[box]).tolist()}
-    if len(values) > MAX_UNDECLARED_LABELS or not all(value >= 0 and value % 1 == 0 for value in values):
-        raise AlkunetError(f"{mask.file or 'A mask'} looks like an image. A mask holds a few whole numbers from 0 up.")
-    return set(map(int, values))
 
 
 def find_splits(reference: Reference) -> Path | None:

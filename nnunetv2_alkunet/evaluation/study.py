@@ -13,12 +13,12 @@ from nnunetv2_alkunet.datasets.folds import leaked_cases, read_splits
 from nnunetv2_alkunet.datasets.patients import UnknownPatientsError, patients_by_name, patients_of
 from nnunetv2_alkunet.evaluation.batch import map_cases
 from nnunetv2_alkunet.evaluation.case import Scoring, score_case
+from nnunetv2_alkunet.evaluation.masks import read_case
 from nnunetv2_alkunet.evaluation.models import ModelPredictions, open_models
 from nnunetv2_alkunet.evaluation.readers import find_readers, score_against_readers
 from nnunetv2_alkunet.evaluation.reference import Reference
 from nnunetv2_alkunet.evaluation.score_table import score_rows
 from nnunetv2_alkunet.evaluation.subgroups import THICKNESS, read_characteristics
-from nnunetv2_alkunet.imaging import read_as_stored
 
 
 @dataclass(frozen=True)
@@ -67,15 +67,15 @@ def score_models(
         cautions.append(f"The split leaks: {leak}. They are left out of every score.")
 
     def score(case: str) -> tuple[list[dict[str, Any]], list[dict[str, Any]], float]:
-        truth = read_as_stored(reference.files[case])
-        predictions = {model.name: read_as_stored(model.predictions[case]) for model in models}
+        files = [*(model.predictions[case] for model in models), *readers.get(case, ())]
+        truth, *masks = read_case(reference.files[case], files, scoring)
+        predictions, outlines = dict(zip((model.name for model in models), masks, strict=False)), masks[len(models) :]
         about = {"case": case, "patient": patients.get(case), "fold": fold_of_case.get(case, nan)}
         rows = [
             {"model": name} | about | row
             for name, prediction in predictions.items()
             for row in score_rows({case: score_case(truth, prediction, scoring)})
         ]
-        outlines = [read_as_stored(file) for file in readers.get(case, ())]
         agreement = score_against_readers(truth, outlines, predictions, scoring) if outlines else []
         return rows, [about | row for row in agreement], truth.grid.spacing_xyz_mm[2]
 

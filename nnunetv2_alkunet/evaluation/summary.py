@@ -14,10 +14,12 @@ from nnunetv2_alkunet.datasets.description import read_description
 from nnunetv2_alkunet.evaluation.batch import map_cases
 from nnunetv2_alkunet.evaluation.case import Scores, Scoring, score_case
 from nnunetv2_alkunet.evaluation.labels import Labels, Region, describe_labels
-from nnunetv2_alkunet.evaluation.reference import Reference, expected_cases, values_in
+from nnunetv2_alkunet.evaluation.masks import read_case, values_in
+from nnunetv2_alkunet.evaluation.reference import Reference, expected_cases
 from nnunetv2_alkunet.evaluation.score_table import score_rows, score_table_beside, write_scores
-from nnunetv2_alkunet.imaging import read_as_stored
+from nnunetv2_alkunet.imaging.mask_files import highest_nodule
 from nnunetv2_alkunet.imaging.reading import Image
+from nnunetv2_alkunet.imaging.structures import Names
 
 FORMAT_VERSION = 1
 
@@ -34,6 +36,7 @@ def evaluate(
     overlap_only: bool = False,
     tolerance_mm: float = 1.0,
     by_index: bool = False,
+    structure: Names = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Score each prediction against the reference of its name, and return nnU-Net's summary with more in it.
@@ -51,6 +54,7 @@ def evaluate(
         tolerance_mm: surface Dice's.
         by_index: compare voxel by voxel even where the headers disagree, as nnU-Net does. A prediction has its image's
             header, so a trainer needs this for datasets whose labels have another.
+        structure: the name, or names, of what to score in a DICOM-SEG, an RTSTRUCT or 3D Slicer's file.
         overwrite: move aside other files that have the outputs' names.
 
     Returns:
@@ -71,18 +75,18 @@ def evaluate(
         found = Reference.open(reference, dataset_json, Path(prediction))
         cases = expected_cases(found, Path(prediction), folds, splits_file) if cases is None else cases
         pairs = {case: (found.files[case], own) for case, own in found.predictions_in(Path(prediction), cases).items()}
-        labels = found.labels
+        labels = found.labels(structure)
     else:
-        masks = read_as_stored(reference), read_as_stored(prediction)
         described = read_description(inputs[0]) if isinstance(dataset_json, str | Path) else dataset_json
-        labels = Labels.from_dataset_json(
-            described or describe_labels((values_in(masks[0]) | values_in(masks[1])) - {0} or {1})
-        )
-        pairs = {"case": masks}
-    scoring = Scoring(labels, overlap_only, tolerance_mm, by_index)
-    scores = map_cases(
-        lambda case: score_case(read_as_stored(pairs[case][0]), read_as_stored(pairs[case][1]), scoring), pairs
-    )
+        labels = Labels.from_dataset_json(described or describe_labels(_values_of(reference, prediction, structure)))
+        pairs = {"case": (reference, prediction)}
+    scoring = Scoring(labels, overlap_only, tolerance_mm, by_index, structure)
+
+    def score(case: str) -> dict[Region, Scores]:
+        truth, predicted = read_case(pairs[case][0], pairs[case][1:], scoring)
+        return score_case(truth, predicted, scoring)
+
+    scores = map_cases(score, pairs)
     summary = {
         "format_version": FORMAT_VERSION,
         **_averages(list(scores.values())),
@@ -91,8 +95,8 @@ def evaluate(
         "metric_per_case": [
             {
                 "case": case,
-                "reference_file": str(getattr(pairs[case][0], "file", pairs[case][0])),
-                "prediction_file": str(getattr(pairs[case][1], "file", pairs[case][1])),
+                "reference_file": _file_of(pairs[case][0]),
+                "prediction_file": _file_of(pairs[case][1]),
                 "metrics": metrics,
             }
             for case, metrics in scores.items()
@@ -104,6 +108,17 @@ def evaluate(
             (outputs.staged / file.name).write_text(_as_json(summary), encoding="utf-8")
             outputs.publish_all(last=file.name)
     return summary
+
+
+def _values_of(reference: Image, prediction: Image, structure: Names) -> set[int]:
+    """Of two masks alone. A prediction's numbered nodules are no labels of their own, unless the reference has such."""
+    true, predicted = (values_in(mask, structure) - {0} for mask in (reference, prediction))
+    is_numbered = isinstance(prediction, str | Path) and highest_nodule(Path(prediction))
+    return (true if is_numbered and len(true) < 2 else true | predicted) or {1}
+
+
+def _file_of(mask: Image) -> str:
+    return str(Path(mask) if isinstance(mask, str | Path) else getattr(mask, "file", None))
 
 
 def _outputs_for(file: Path, inputs: Iterable[Path], *, overwrite: bool) -> Outputs:

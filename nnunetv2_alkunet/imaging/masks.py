@@ -1,7 +1,7 @@
-"""Masks: finding their files, laying them on their scans, and parting them into nodules."""
+"""Masks: laying them on their scans, and parting them into nodules."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,28 +9,16 @@ import numpy as np
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.paths import visible_files
 from nnunetv2_alkunet.imaging.cropping import rearrange
-from nnunetv2_alkunet.imaging.geometry import Box, Grid, Volume, nested
-from nnunetv2_alkunet.imaging.reading import IMAGE_ENDINGS, PICTURE_ENDINGS, Image, image_name, read_volume
+from nnunetv2_alkunet.imaging.dicom_masks import is_dicom_mask, read_dicom_structures
+from nnunetv2_alkunet.imaging.geometry import Box, Grid, Scan, Volume, nested
+from nnunetv2_alkunet.imaging.reading import PICTURE_ENDINGS, Image, image_name, read_volume
+from nnunetv2_alkunet.imaging.slicer_segments import SlicerFile, on_another_grid
+from nnunetv2_alkunet.imaging.structures import Drawn, Names, Structure, choose
 
 MAX_NODULES, MAX_NODULE_ML = 1000, 750
+_HIGHEST_VALUE, _SCALING_ERROR = 2**15 - 1, 0.02
 _LUNA16_LUNGS, _LUNA16_TRACHEA = (3, 4), 5
 TOUCHING = np.ones((3, 3, 3), bool)  # voxels that meet at a corner are of one piece
-
-
-def find_masks(folder: Path, ending: str | None = None) -> dict[str, Path]:
-    """The masks in `folder` by case name: those with `ending` if there are any, and else those of any volume format."""
-    if not folder.is_dir():
-        raise AlkunetError(f"{folder} is not a folder. Name a folder with one mask a case.")
-    listed = sorted(folder.iterdir(), key=lambda file: file.name)
-    for endings in [(ending.lower(),), IMAGE_ENDINGS] if ending else [IMAGE_ENDINGS, PICTURE_ENDINGS]:
-        files: dict[str, Path] = {}
-        for file in listed:
-            case = file.name.lower().endswith(endings) and image_name(file, IMAGE_ENDINGS + endings)
-            if case and files.setdefault(case, file) != file:
-                raise AlkunetError(f"{folder} holds both {files[case].name} and {file.name}. Keep one mask a case.")
-        if files:
-            return files
-    return {}
 
 
 def require_same_grid(reference: Volume, other: Volume, *, by_index: bool = False) -> None:
@@ -51,44 +39,130 @@ def require_same_grid(reference: Volume, other: Volume, *, by_index: bool = Fals
         )
 
 
+def read_structures(mask: Image, *, by_name: bool = False) -> list[Structure] | None:
+    """Those of a DICOM-SEG, an RTSTRUCT or Slicer's file; None for a label image.
+
+    Slicer's file is a label image too if it has one layer, unless its segments are wanted `by_name`.
+    """
+    if not isinstance(mask, str | Path):
+        return None
+    if (file := Path(mask)).name.lower().endswith(".nrrd") and file.is_file():
+        slicer = SlicerFile(file)
+        return (slicer.segments or None) if by_name or slicer.is_layered else None
+    if image_name(file) or image_name(file, PICTURE_ENDINGS) or not file.is_file():
+        return None
+    if not is_dicom_mask(file):
+        raise AlkunetError(f"{file} is no DICOM-SEG or RTSTRUCT, and has no image's ending. Name a mask's file.")
+    return read_dicom_structures(file)
+
+
+def whole_numbers(voxels_zyx: np.ndarray) -> np.ndarray | None:
+    """A mask's values as unsigned integers; None if they are no labels. nibabel's scaling may leave 1 as 1.00002."""
+    if voxels_zyx.dtype == np.uint8:
+        return voxels_zyx
+    planes = np.flatnonzero(voxels_zyx.any((1, 2)))
+    marked = voxels_zyx if len(planes) == len(voxels_zyx) else voxels_zyx[planes]
+    rounded = np.rint(marked) if marked.dtype.kind == "f" else marked
+    if not 0 <= rounded.min(initial=0) <= (highest := rounded.max(initial=0)) <= _HIGHEST_VALUE:
+        return None
+    if rounded is not marked and np.abs(marked - rounded).max(initial=0) > _SCALING_ERROR:
+        return None
+    values_zyx = np.zeros(voxels_zyx.shape, np.min_scalar_type(int(highest)))
+    values_zyx[planes] = rounded
+    return values_zyx
+
+
 def read_mask(mask: Image, grid: Grid) -> np.ndarray:
-    """A mask's values on its scan's grid. It may be stored in another axis order, or cover only part of the scan."""
+    """A label image's values on its scan's grid. It may be stored in another axis order, or cover only part of it."""
     stored = read_volume(mask)
-    values_zyx = stored.voxels_zyx
-    if values_zyx.dtype != np.uint8:
-        values_zyx = values_zyx.clip(0, 2**15 - 1).astype(np.uint16)
-        if not np.array_equal(values_zyx, stored.voxels_zyx):
-            raise AlkunetError(
-                f"{_name(mask)} is not a mask: it holds negative, fractional or huge values. Save it as whole numbers, "
-                "with 0 for the background, and check that scans and masks were not swapped."
-            )
-    if not (placed := rearrange(Volume(values_zyx, stored.grid), grid)):
+    if (values_zyx := whole_numbers(stored.voxels_zyx)) is None:
         raise AlkunetError(
-            f"{_name(mask)} is on another grid than its scan: {stored.grid}, against {grid}. "
-            "Export it again with the scan as its reference volume."
+            f"{_name(mask)} is not a mask: it holds negative, fractional or huge values. Save it as whole numbers, "
+            "with 0 for the background, and check that scans and masks were not swapped."
         )
+    if not (placed := rearrange(Volume(values_zyx, stored.grid), grid)):
+        raise on_another_grid(_name(mask), stored.grid, grid)
     return placed.voxels_zyx
 
 
-def read_pieces(mask: Image, grid: Grid, labels: Sequence[int] = ()) -> Iterator[tuple[Box, Volume]]:
-    """Each connected piece of each of the `labels` (all values above 0 by default): its tight box and its voxels."""
+def read_pieces(
+    masks: Sequence[Image], scan: Scan, labels: Sequence[int] = (), structure: Names = None
+) -> Iterator[tuple[Box, Volume]]:
+    """Each connected piece of each of the `labels` or chosen structures: its tight box and its voxels.
+
+    `masks` are one label image, or files of structures. Structures of one file that overlap count as one.
+    """
     from scipy import ndimage  # scoring overlap need not wait for it
 
-    values_zyx, total = read_mask(mask, grid), 0
-    for value, region in enumerate(ndimage.find_objects(values_zyx), start=1):
-        if region is None or (labels and value not in labels):
-            continue
-        pieces_zyx, count = ndimage.label(values_zyx[region] == value, TOUCHING)
+    grid, name, total = scan.grid, _name(masks[0]), 0
+    for what, (region, marked_zyx) in _regions(masks, scan, labels, structure):
+        pieces_zyx, count = ndimage.label(marked_zyx, TOUCHING)
         if (total := total + count) > MAX_NODULES:
-            raise AlkunetError(f"{_name(mask)} holds over {MAX_NODULES} separate pieces. Check that it is of nodules.")
+            raise AlkunetError(f"{name} holds over {MAX_NODULES} separate pieces. Check that it is of nodules.")
         for piece, inner in enumerate(ndimage.find_objects(pieces_zyx), start=1):
             box, piece_zyx = nested(region, inner), pieces_zyx[inner] == piece
             if (volume_ml := np.count_nonzero(piece_zyx) * grid.voxel_mm3 / 1000) > MAX_NODULE_ML:
                 raise AlkunetError(
-                    f"{_name(mask)}: value {value} covers {volume_ml:.0f} ml in one piece, which is an organ rather "
-                    "than a nodule. Name the nodules' value with --label."
+                    f"{name}: {what} covers {volume_ml:.0f} ml in one piece, which is an organ rather than a nodule. "
+                    "Name the nodules' value with --label, or their name with --structure."
                 )
             yield box, Volume(piece_zyx, grid.part(box))
+
+
+def _regions(masks: Sequence[Image], scan: Scan, labels: Sequence[int], names: Names) -> Iterable[tuple[str, Drawn]]:
+    from scipy import ndimage
+
+    found = [read_structures(mask, by_name=bool(names)) for mask in masks]
+    if None not in found:
+        structures = [each for own in found for each in own or () if not labels or each.value in labels]
+        return _merged(structures if labels and not names else choose(structures, names), scan)
+    values_zyx = read_mask(the_only(masks, "the mask"), scan.grid)
+    if names and values_zyx.any():
+        raise AlkunetError(f"{_name(masks[0])} has values, not named structures. Use --label in place of --structure.")
+    return (
+        (f"value {value}", (box, values_zyx[box] == value))
+        for value, box in enumerate(ndimage.find_objects(values_zyx), start=1)
+        if box and (not labels or value in labels)
+    )
+
+
+def _merged(structures: Sequence[Structure], scan: Scan) -> list[tuple[str, Drawn]]:
+    """A nodule and its core are one. Two files that overlap are two opinions, between which the user must choose."""
+    regions: list[tuple[Structure, Drawn]] = []
+    for structure in structures:
+        if not (drawn := structure.shape.draw(scan)):
+            continue
+        place = len(regions)
+        for index in reversed(range(len(regions))):
+            if _overlap(drawn, regions[index][1]):
+                earlier, theirs = regions.pop(place := index)
+                if earlier.file != structure.file:
+                    raise AlkunetError(
+                        f"{earlier.name!r} in {earlier.file} and {structure.name!r} in {structure.file} outline the "
+                        "same place. Choose with --structure, or move one file out."
+                    )
+                structure, drawn = earlier, _union(drawn, theirs)
+        regions.insert(place, (structure, drawn))
+    return [(repr(structure.name), drawn) for structure, drawn in regions]
+
+
+def _overlap(first: Drawn, second: Drawn) -> bool:
+    box = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first[0], second[0], strict=True))
+    if any(axis.start >= axis.stop for axis in box):
+        return False
+    return bool(np.any(first[1][_within(box, first[0])] & second[1][_within(box, second[0])]))
+
+
+def _union(first: Drawn, second: Drawn) -> Drawn:
+    box = tuple(slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(first[0], second[0], strict=True))
+    marked_zyx = np.zeros([axis.stop - axis.start for axis in box], bool)
+    for own, own_zyx in (first, second):
+        marked_zyx[_within(own, box)] |= own_zyx
+    return box, marked_zyx
+
+
+def _within(inner: Box, outer: Box) -> Box:
+    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, outer, strict=True))
 
 
 def _name(mask: Image) -> str:

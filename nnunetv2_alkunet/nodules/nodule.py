@@ -15,6 +15,7 @@ from nnunetv2_alkunet.imaging import (
 )
 from nnunetv2_alkunet.imaging.masks import read_pieces
 from nnunetv2_alkunet.imaging.reading import Image
+from nnunetv2_alkunet.imaging.structures import Names
 from nnunetv2_alkunet.nodules.intervals import VolumeIntervals
 from nnunetv2_alkunet.nodules.measurements import Measurements
 from nnunetv2_alkunet.nodules.outlining import Outline
@@ -80,19 +81,20 @@ class Nodule:
         return side_by_side(draw_views(self.scan, self.mask)[1].values())
 
 
-def measure(scan: Image, mask: Image, *, labels: Sequence[int] = ()) -> list[Nodule]:
+def measure(scan: Image, mask: Image, *, labels: Sequence[int] = (), structure: Names = None) -> list[Nodule]:
     """Measure each connected piece of each value above 0 of anyone's mask, in the order of the values.
 
     Args:
         scan, mask: paths, or SimpleITK or nibabel images, or `Volume`s. The mask may be flipped or cropped, but its
-            voxels must be the scan's.
+            voxels must be the scan's. It may also be a DICOM-SEG or an RTSTRUCT file.
         labels: only these values.
+        structure: only the segments or structures of this name or these, in which `*` is any text.
 
     >>> [round(nodule.measurements.mean_diameter_mm) for nodule in measure("ct.nii.gz", "mask.nii.gz")]
     [11, 16]
     """
     ct = open_ct(scan)
-    return [Nodule.of(ct, Outline(box, piece)) for box, piece in read_pieces(mask, ct.grid, labels)]
+    return [Nodule.of(ct, Outline(box, piece)) for box, piece in read_pieces([mask], ct, labels, structure)]
 
 
 def open_ct(image: Image) -> Scan:

@@ -10,9 +10,11 @@ from nibabel import orientations
 
 from nnunetv2_alkunet.evaluation.boxes import Box, occupied_boxes
 from nnunetv2_alkunet.evaluation.labels import Region, select
+from nnunetv2_alkunet.evaluation.masks import read_case
 from nnunetv2_alkunet.evaluation.metrics import DSC
 from nnunetv2_alkunet.evaluation.study import Study
 from nnunetv2_alkunet.imaging import Grid, Volume, read_as_stored
+from nnunetv2_alkunet.imaging.dicom_masks import DICOM_ENDINGS
 from nnunetv2_alkunet.imaging.masks import require_same_grid
 from nnunetv2_alkunet.imaging.pictures import (
     LUNG_WINDOW_HU,
@@ -68,11 +70,9 @@ def choose_cases(dice: pd.DataFrame, count: int) -> dict[str, str]:
 
 def exhibit(study: Study, region: Region, case: str, reason: str, dice: pd.Series) -> Exhibit:
     """In a case with several nodules, the pictures show the place where the models get the most voxels wrong."""
-    stored = read_as_stored(study.reference.files[case])
-    volumes = [
-        _upright(volume, stored.grid)
-        for volume in (stored, *(read_as_stored(m.predictions[case]) for m in study.models))
-    ]
+    files = [model.predictions[case] for model in study.models]
+    stored, *predicted = read_case(study.reference.files[case], files, study.scoring)
+    volumes = [_upright(volume, stored.grid) for volume in (stored, *predicted)]
     spacing_mm = np.array(volumes[0].grid.spacing_xyz_mm[::-1])
     place = _place(volumes, region, study.scoring.labels.ignore)
     extent_mm = np.array([cut.stop - cut.start for cut in place]) * spacing_mm
@@ -152,4 +152,8 @@ def _image_file(study: Study, case: str) -> Path | None:
     reference = study.reference
     ending = reference.files[case].name[len(case) :]
     folder = "imagesTs" if reference.folder.absolute().name == "labelsTs" else "imagesTr"
-    return None if ending.lower() in (".png", ".bmp") else reference.beside(f"{folder}/{case}_0000{ending}")
+    return (
+        None
+        if ending.lower() in (".png", ".bmp", *DICOM_ENDINGS)
+        else reference.beside(f"{folder}/{case}_0000{ending}")
+    )

@@ -23,6 +23,7 @@ from nnunetv2_alkunet.evaluation.reference import Reference, find_splits
 from nnunetv2_alkunet.evaluation.score_table import write_scores
 from nnunetv2_alkunet.evaluation.statistics import model_pairs
 from nnunetv2_alkunet.evaluation.study import score_models
+from nnunetv2_alkunet.imaging.structures import Names
 from nnunetv2_alkunet.report.comparison import with_nulls, write_report
 
 SHARED_RECIPE = (
@@ -49,6 +50,7 @@ def compare(
     patients: str | None = None,
     tolerance_mm: float = 1.0,
     by_index: bool = False,
+    structure: Names = None,
     cautions: Sequence[str] = (),
     overwrite: bool = False,
 ) -> dict[str, Any]:
@@ -63,7 +65,7 @@ def compare(
         folds: score the validation cases of these folds only.
         dataset_json, splits_file, cases_csv: in place of those beside the references.
         patients: with no table, where a case's name holds its patient, as in `{patient}_*`.
-        tolerance_mm, by_index, overwrite: as for `evaluate`.
+        tolerance_mm, by_index, structure, overwrite: as for `evaluate`.
         cautions: sentences for the top of the report, beside its own.
 
     Returns:
@@ -83,7 +85,7 @@ def compare(
     study = score_models(
         reference,
         folders,
-        Scoring(reference.labels, tolerance_mm=tolerance_mm, by_index=by_index),
+        Scoring(reference.labels(structure), tolerance_mm=tolerance_mm, by_index=by_index, structure=structure),
         folds=folds,
         splits_file=Path(splits_file) if splits_file else find_splits(reference),
         cases_csv=Path(cases_csv) if cases_csv else None if patients else reference.beside(CASES_NAME),

@@ -11,15 +11,16 @@ import pydicom
 import pytest
 import SimpleITK as sitk
 
-from dataset_conversion import ConversionSettings, convert_lidc, convert_luna16
+from dataset_conversion import ConversionSettings, convert_lidc, convert_luna16, convert_pairs
 from dataset_conversion.lidc_xml import RATINGS
 from dataset_conversion.luna16 import _PATIENT_OF_SERIES, nodule_at
 from dataset_conversion.outlines import group_reads, on_planes, outlined_nodules
 from dataset_conversion.readings import load_readings
+from nnunetv2_alkunet import AlkunetError
 from nnunetv2_alkunet.core.tables import read_table, write_table
 from nnunetv2_alkunet.formats.points import read_annotations
 from nnunetv2_alkunet.imaging import Grid, Volume, open_scan, read_volume, write_volume
-from nnunetv2_alkunet.imaging.masks import read_lungs
+from nnunetv2_alkunet.imaging.masks import read_lungs, read_pieces
 from tests.conversion.helpers import assert_same_crops, image_of, label_of, rows_of
 
 
@@ -53,6 +54,11 @@ def test_the_13_reader_masks_equal_the_dicom_seg_files_voxel_for_voxel(patient):
             x, y, z = np.rint(index_xyz).astype(int)
             voxels |= {(z, y + row, x + column) for row, column in np.argwhere(pixels)}
         theirs.add(frozenset(voxels))
+        assert voxels == {
+            tuple(index)
+            for box, piece in read_pieces([file], patient.series)
+            for index in np.argwhere(piece.voxels_zyx) + np.array([axis.start for axis in box])
+        }
     assert sorted(map(len, theirs)) == [155, 211, 275, 284, 571, 658, 728, 764, 2513, 2542, 2821, 3111, 5834]
     for reading in (on_planes(patient.reading, patient.series), patient.reading):
         ours = [
@@ -61,6 +67,16 @@ def test_the_13_reader_masks_equal_the_dicom_seg_files_voxel_for_voxel(patient):
             for mask in nodule.reader_masks.values()
         ]
         assert (len(ours), set(ours)) == (13, theirs)
+
+
+def test_a_download_with_seg_files_converts_once_one_reader_is_chosen(patient):
+    with pytest.raises(AlkunetError, match="outline the same place"):
+        convert_pairs(patient.folder, patient.folder, 1)
+    conversion = convert_pairs(patient.folder, patient.folder, 1, structure="*Annotation Nodule 00?")
+    assert (len(conversion.cases), conversion.problems) == (3, ())
+    assert {(row["patient"], row["series_uid"]) for row in rows_of(conversion)} == {
+        ("LIDC-IDRI-0003", patient.series.uid)
+    }
 
 
 def test_the_series_reads_as_itk_reads_it(patient):

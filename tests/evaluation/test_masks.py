@@ -10,7 +10,8 @@ import tifffile
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.evaluation import evaluate
 from nnunetv2_alkunet.imaging import read_as_stored
-from nnunetv2_alkunet.imaging.masks import find_masks, require_same_grid
+from nnunetv2_alkunet.imaging.mask_files import find_masks
+from nnunetv2_alkunet.imaging.masks import require_same_grid
 from tests.evaluation.masks import ball, write_json, write_mask
 
 VOXELS = ball(3, (4, 6, 9), (10, 12, 14))

@@ -1,0 +1,358 @@
+"""Masks as other programs write them: on phantoms, and the cases of `odd_inputs.py` on real nodules."""
+
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import nibabel
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from scipy.spatial.transform import Rotation
+from typer.testing import CliRunner
+
+from dataset_conversion import ConversionSettings, convert_pairs
+from nnunetv2_alkunet import AlkunetError, compare, evaluate, measure
+from nnunetv2_alkunet.cli.main import app
+from nnunetv2_alkunet.core.files import read_json
+from nnunetv2_alkunet.core.tables import read_table
+from nnunetv2_alkunet.formats.slicer import write_seg_nrrd
+from nnunetv2_alkunet.imaging import Grid, Volume, open_scan, read_volume, write_volume
+from nnunetv2_alkunet.imaging.masks import read_pieces
+from nnunetv2_alkunet.workflows.segment import segment
+from tests.imaging.dicom_files import write_series
+from tests.imaging.mask_files import in_study, outline, write_layers, write_rtstruct, write_seg
+from tests.segmenting.scenes import FIRST, SECOND, threshold_model, two_balls
+
+GRID = Grid((23, 19, 12), (0.7, 0.9, 2.5), (-20.3, 7.7, 100.0))  # a frame's bits end within a byte
+OBLIQUE = replace(GRID, direction=tuple(Rotation.from_euler("xyz", (20, 35, 10), degrees=True).as_matrix().ravel()))
+RING, SPECK, CORE = np.zeros((3, *GRID.shape_zyx), bool)
+RING[1:4, 0:11, 3:14] = SPECK[8:10, 14:17, 19:23] = CORE[2, 1:3, 4:9] = True
+RING[1:3, 3:8, 5:12] = False
+RING[1:3, 5, 7:9] = RING[2, 3:5, 7] = True  # an island in the hole, joined to the rim in one slice
+BOTH = RING | SPECK
+CT = Volume(np.where(BOTH, 50, -800).astype(np.int16), GRID)
+KINDS = ["SEG", "RTSTRUCT", "layers"]
+SMALL = ConversionSettings(size=16)
+
+
+@pytest.fixture(autouse=True)
+def raw(tmp_path, monkeypatch):
+    for name in ("raw", "preprocessed", "results"):
+        monkeypatch.setenv(f"nnUNet_{name}", str(tmp_path / name))
+    return tmp_path / "raw"
+
+
+def write(kind, folder, segments, grid=GRID):
+    if kind == "SEG":
+        return write_seg(folder / "a.dcm", Volume(np.zeros(grid.shape_zyx, np.int16), grid), segments)
+    if kind == "RTSTRUCT":
+        return write_rtstruct(folder / "a.dcm", {name: outline(voxels, grid) for name, voxels in segments.items()})
+    return write_layers(folder / "a.seg.nrrd", grid, segments)
+
+
+def numbered(mask, scan=CT, **choice):
+    """The pieces that the reader gives, as values from 1 on the scan's grid."""
+    values = np.zeros(scan.grid.shape_zyx, int)
+    for number, (box, piece) in enumerate(read_pieces([mask], scan, **choice), start=1):
+        values[box][piece.voxels_zyx] = number
+    return values
+
+
+def dice(*pair, **options):
+    return evaluate(*pair, **options)["foreground_mean"]["Dice"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("grid", [GRID, OBLIQUE], ids=["axial", "oblique"])
+def test_holes_edges_and_empty_slices_read_back_exactly_and_overlaps_are_one_nodule(tmp_path, kind, grid):
+    file = write(kind, tmp_path, {"Nodule 1": CORE, "Nodule 2": SPECK, "Nodule 3": RING}, grid)
+    write_series(scan := Volume(CT.voxels_zyx, grid), tmp_path / "ct")
+    for each in (scan, open_scan(tmp_path / "ct")):
+        assert np.array_equal(numbered(file, each), RING + 2 * SPECK)
+    assert dice(Volume(BOTH, grid), file) == dice(file, Volume(BOTH, grid)) == 1
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("orientation", ["RAS", "RPI", "PIR"])
+def test_a_mask_drawn_on_flipped_or_sagittal_slices_lies_in_its_place(tmp_path, kind, orientation):
+    turned = read_volume(sitk.DICOMOrient(Volume(BOTH, GRID).to_image(), orientation))
+    file = write(kind, tmp_path, {"Nodule 1": turned.voxels_zyx > 0, "Nodule 2": turned.voxels_zyx > 1}, turned.grid)
+    assert np.array_equal(numbered(file) > 0, BOTH)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_several_structures_are_listed_until_some_are_chosen(tmp_path, kind):
+    file = write(kind, tmp_path, {"BODY": np.ones_like(RING), "GTV [1]": RING, "GTV 2": SPECK})
+    with pytest.raises(AlkunetError, match=r"3 structures: 'BODY', 'GTV \[1\]', 'GTV 2'.*--structure"):
+        measure(CT, file)
+    with pytest.raises(AlkunetError, match="no structure named 'GTV', but 'BODY'"):
+        measure(CT, file, structure="GTV")
+    assert np.array_equal(numbered(file, structure="gtv [1]"), RING)
+    assert np.array_equal(numbered(file, structure=["GTV*", "absent"]), RING + 2 * SPECK)
+    (nodule,) = measure(CT, file, structure="GTV 2")
+    assert nodule.measurements.volume_mm3 == pytest.approx(SPECK.sum() * GRID.voxel_mm3)
+    assert dice(file, Volume(SPECK, GRID), structure="GTV 2") == 1
+
+
+def test_a_label_image_has_no_structure_to_choose(tmp_path):
+    write_volume(Volume(BOTH, GRID), file := tmp_path / "a.nii")
+    with pytest.raises(AlkunetError, match="not named structures"):
+        measure(CT, file, structure="GTV")
+    with pytest.raises(AlkunetError, match="no named structures"):
+        evaluate(file, file, structure="GTV")
+
+
+def test_fractional_segments_and_label_maps(tmp_path):
+    fractions = write_seg(tmp_path / "a.dcm", CT, {"GTV": 0.6 * RING + 0.4 * SPECK}, "FRACTIONAL")
+    assert np.array_equal(numbered(fractions), RING)
+    label_map = write_seg(tmp_path / "b.dcm", CT, {"Nodule 1": RING, "Nodule 2": SPECK}, "LABELMAP")
+    assert np.array_equal(numbered(label_map), RING + 2 * SPECK)
+    assert np.array_equal(numbered(label_map, labels=[2]), SPECK)
+
+
+def test_a_circle_has_its_area_whatever_points_and_copies_the_file_also_holds(tmp_path):
+    angles = np.linspace(0, 2 * np.pi, 4000, endpoint=False)
+    circle = np.column_stack([-12.5 + 6 * np.cos(angles), 16 + 6 * np.sin(angles), np.full(4000, 105.0)])
+    file = write_rtstruct(tmp_path / "RS", {"Isocentre": [[(0, 0, 0)]], "GTV": [circle, circle]})
+    assert numbered(file).sum() * 0.7 * 0.9 == pytest.approx(np.pi * 36, rel=0.02)
+
+
+def test_contours_through_voxel_centres_keep_their_area(tmp_path):
+    square = GRID.to_point_mm([(3, 3, 2), (9, 3, 2), (9, 8, 2), (3, 8, 2)])
+    assert numbered(write_rtstruct(tmp_path / "a.dcm", {"GTV": [square]})).sum() == 30
+
+
+@pytest.mark.parametrize("kind", ["SEG", "RTSTRUCT"])
+def test_a_mask_of_other_slices_or_another_patient_is_refused(tmp_path, kind):
+    shifts = {"does not lie on the slices": (0, 0, 1.2), "reaches beyond": (0, -9, 0)}
+    for cause, shift in shifts.items():
+        moved = replace(GRID, origin_xyz_mm=tuple(np.add(GRID.origin_xyz_mm, shift)))
+        with pytest.raises(AlkunetError, match=f"'GTV' {cause}"):
+            numbered(write(kind, tmp_path, {"GTV": RING}, moved))
+    striped = np.zeros_like(RING)
+    striped[2:8:2, 4:8, 4:8] = True
+    with pytest.raises(AlkunetError, match="only one in 2 slices"):
+        numbered(write(kind, tmp_path, {"GTV": striped}))
+    write_series(CT, tmp_path / "ct", "2.25.2", "P2")
+    with pytest.raises(AlkunetError, match="another patient"):
+        measure(tmp_path / "ct", write(kind, tmp_path, {"GTV": RING}))
+
+
+@pytest.mark.parametrize("kind", ["SEG", "RTSTRUCT"])
+def test_planes_between_a_series_slices_take_the_nearest(tmp_path, kind):
+    """The series stands for one that has only every other slice from the fifth on."""
+    column = np.zeros_like(RING)
+    column[[3, 4, 6, 8], 4:8, 4:8] = True
+    write_series(CT, tmp_path / "ct")
+    series = open_scan(tmp_path / "ct")
+    assert series.grid.matches(GRID)
+    series.slices = [each for each in series.slices if each.position_xyz_mm[2] not in (112.5, 117.5, 122.5)]
+    found = numbered(write(kind, tmp_path, {"GTV": column}), series)
+    assert found.sum((1, 2)).tolist() == [0] * 3 + [16] * 7 + [0] * 2
+
+
+def test_a_seg_that_is_cut_short_is_refused(tmp_path):
+    file = write("SEG", tmp_path, {"GTV": BOTH})
+    file.write_bytes(file.read_bytes()[:-60])
+    with pytest.raises(AlkunetError, match=r"a\.dcm cannot be read"):
+        numbered(file)
+
+
+@pytest.mark.parametrize("says_layers", [True, False])
+@pytest.mark.parametrize("segments", [{"Segment_1": RING}, {"Segment_1": RING, "Segment_2": CORE}], ids=["one", "two"])
+def test_slicers_file_may_be_cropped_to_its_segments(tmp_path, segments, says_layers):
+    file = write_layers(tmp_path / "a.seg.nrrd", GRID, segments, np.s_[1:4, 0:11, 3:14], says_layers)
+    other = write_layers(tmp_path / "b.seg.nrrd", GRID, {"Segment_1": BOTH}, np.s_[1:10, 0:17, 3:23])
+    assert np.array_equal(numbered(file), RING)
+    expected = evaluate(Volume(RING, GRID), Volume(BOTH, GRID))["foreground_mean"]
+    assert evaluate(file, Volume(BOTH, GRID))["foreground_mean"] == pytest.approx(expected, nan_ok=True)
+    assert dice(file, other) == dice(other, file) == expected["Dice"]
+
+
+def test_two_dicom_masks_are_scored_on_the_segs_voxels(tmp_path):
+    seg, contours = write("SEG", tmp_path / "seg", {"GTV": RING}), write("RTSTRUCT", tmp_path / "rt", {"GTV": BOTH})
+    expected = evaluate(Volume(RING, GRID), Volume(BOTH, GRID))["foreground_mean"]
+    for other in (contours, write("SEG", tmp_path / "other", {"GTV": BOTH})):
+        scores = evaluate(seg.parent, other.parent)["foreground_mean"]
+        for key in ("Dice", "HD95_mm", "volume_pred_mm3"):
+            assert scores[key] == pytest.approx(expected[key])
+    with pytest.raises(AlkunetError, match="has voxels to count"):
+        evaluate(contours, contours)
+    with pytest.raises(AlkunetError, match="scored as one label"):
+        evaluate(Volume(RING + np.uint8(2) * SPECK, GRID), seg)
+
+
+@pytest.mark.parametrize("stored", [np.int16, np.uint8])
+def test_labels_that_nibabel_scaled_are_whole_again_and_fractions_are_not(tmp_path, stored):
+    def saved(values):
+        nibabel.Nifti1Image(values.T, np.diag([-1, -1, 1, 1]) @ GRID.affine, dtype=stored).to_filename(file)
+        return file
+
+    file, labels = tmp_path / "a.nii", RING + 2.0 * SPECK
+    assert not np.array_equal(read_volume(saved(labels)).voxels_zyx, labels)
+    assert np.array_equal(numbered(file), labels)
+    assert dice(file, Volume(labels, GRID)) == 1
+    with pytest.raises(AlkunetError, match=r"holds 0\.9"):
+        evaluate(Volume(BOTH, GRID), saved(0.9 * BOTH), dataset_json={"labels": {"a": 1}})
+
+
+def test_pairs_finds_each_scan_by_the_masks_references_whatever_the_names(tmp_path):
+    images, masks = tmp_path / "images", tmp_path / "images/drawn"
+    for folder, uid in (("a", "2.25.1"), ("b", "2.25.2"), ("study/thin", "2.25.3"), ("study/thick", "2.25.4")):
+        write_series(CT, images / folder, uid, change=in_study)
+    write_volume(CT, images / "2.25.5.mha")
+    write_seg(masks / "b.dcm", CT, {"Nodule 1": RING})
+    write_seg(masks / "x/1-1", CT, {"Nodule 2": SPECK})
+    write_rtstruct(masks / "a.dcm", {"GTV": outline(SPECK, GRID)}, frame_uid="2.25.2.0")
+    for uid in ("2.25.3", "2.25.5", "2.25.6"):
+        write_rtstruct(masks / f"RS{uid[-1]}.dcm", {"GTV": outline(RING, GRID)}, uid)
+    conversion = convert_pairs(images, masks, 1, SMALL, patients="{patient}")
+    rows = read_table(conversion.folder / "cases.csv", ["case"])
+    voxels = [(row["series_uid"], round(float(row["native_volume_mm3"]) / GRID.voxel_mm3)) for row in rows]
+    ring, speck = RING.sum(), SPECK.sum()
+    assert voxels == [("2.25.3", ring), ("2.25.5", ring), ("2.25.1", ring), ("2.25.1", speck), ("2.25.2", speck)]
+    assert ["RS6.dcm refers to no one scan" in problem.message for problem in conversion.problems] == [True]
+
+
+def test_a_label_image_goes_before_structures_that_lie_among_the_slices(tmp_path):
+    for name, uid in (("a", "2.25.1"), ("b", "2.25.2")):
+        write_series(CT, tmp_path / "all" / name, uid)
+        write_rtstruct(tmp_path / "all" / name / "RS.dcm", {"GTV": outline(BOTH, GRID)}, uid)
+    write_volume(Volume(SPECK, GRID), tmp_path / "all/a_mask.nii")
+    conversion = convert_pairs(tmp_path / "all", tmp_path / "all", 1, SMALL)
+    assert (conversion.cases, conversion.problems) == (("a_01", "b_01", "b_02"), ())
+
+
+@pytest.fixture(scope="module")
+def segmented(tmp_path_factory):
+    """A DICOM series, `segment`'s folder for it with two nodules, and their numbers."""
+    folder = tmp_path_factory.mktemp("segmented")
+    write_series(two_balls(), folder / "scans/chest", change=in_study)
+    (folder / "model.onnx").write_bytes(threshold_model())
+    segment(folder / "scans", [SECOND, FIRST], folder / "out", model=folder / "model.onnx")
+    return folder, read_volume(folder / "out/2.25.1.nii.gz")
+
+
+def test_each_file_that_segment_writes_reads_back_voxel_for_voxel(segmented):
+    folder, labels = segmented
+    assert labels.voxels_zyx.max() == 2
+    for ending in (".seg.dcm", ".seg.nrrd", ".nii.gz"):
+        file = folder / f"out/2.25.1{ending}"
+        assert np.array_equal(numbered(file, open_scan(folder / "scans")), labels.voxels_zyx)
+        assert dice(Volume(labels.voxels_zyx > 0, labels.grid), file) == 1
+
+
+@pytest.mark.parametrize("ending", [".nii.gz", ".mha", ".seg.nrrd", ".dcm"])
+def test_evaluate_and_compare_score_the_folder_of_segment(segmented, tmp_path, ending):
+    folder, labels = segmented
+    first, file = labels.voxels_zyx == 1, tmp_path / f"labelsTr/chest{ending}"
+    if ending == ".dcm":
+        write_rtstruct(file, {"GTV": outline(first, labels.grid), "Skin": []}, "2.25.1")
+    else:
+        write_volume(Volume(first, labels.grid), file)
+        (tmp_path / "cases.csv").write_text("case,patient,series_uid\nchest,P1,2.25.1\n")
+    options = {"structure": "GTV"} if ending == ".dcm" else {}
+    scores = evaluate(file.parent, folder / "out", **options)["foreground_mean"]
+    assert (scores["SEN"], scores["n_pred"], scores["nodules_false"]) == (1, np.count_nonzero(labels.voxels_zyx), 1)
+    if options:
+        means = compare(file.parent, {"ours": folder / "out"}, tmp_path / "report", **options)["means"]
+        assert means[0]["mean"] == pytest.approx(scores["Dice"])
+
+
+def test_the_folder_of_segment_serves_as_references_and_masks_and_an_edited_file_counts(segmented, tmp_path):
+    folder, labels = segmented
+    out = shutil.copytree(folder / "out", tmp_path / "out")
+    assert list(evaluate(out, folder / "out")["mean"]) == [1]
+    write_seg_nrrd(Volume(labels.voxels_zyx * (labels.voxels_zyx == 2), labels.grid), 2, out / "2.25.1.seg.nrrd")
+    scores = evaluate(out, folder / "out")["foreground_mean"]
+    assert (scores["SEN"], scores["nodules_false"]) == (1, 1)
+    for number, (masks, count) in enumerate([(folder / "out", 2), (out, 1)]):
+        conversion = convert_pairs(folder / "scans", masks, number, SMALL)
+        assert (len(conversion.cases), conversion.problems) == (count, ())
+    write_volume(labels, out / "2.25.1.nii.gz")
+    (out / ".segment.alkunet.jsonl").unlink()
+    with pytest.raises(AlkunetError, match="holds both"):
+        evaluate(out, folder / "out")
+
+
+def test_only_values_that_are_named_as_nodules_count_as_one_label(tmp_path):
+    write_volume(Volume(BOTH, GRID), tmp_path / "r/a.nii.gz")
+    labels, twin = Volume(RING + np.uint8(2) * SPECK, GRID), tmp_path / "p/a_0000.seg.nrrd"
+    write_volume(labels, tmp_path / "p/a_0000.nii.gz")
+    write_seg_nrrd(labels, 2, twin)
+    assert dice(tmp_path / "r", tmp_path / "p") == 1
+    for spoil in (lambda: write_seg_nrrd(labels, 1, twin), lambda: write_layers(twin, GRID, {"a": RING, "b": SPECK})):
+        spoil()
+        with pytest.raises(AlkunetError, match="holds 2, and the labels are 0, 1"):
+            evaluate(tmp_path / "r", tmp_path / "p")
+
+
+# Real nodules
+
+
+@pytest.fixture(scope="session")
+def odd_inputs(real_data, tmp_path_factory):
+    script = real_data.parent / "tools/odd_inputs.py"
+    if not script.is_file():
+        pytest.skip("needs tools/odd_inputs.py beside the real data's folder")
+    ct, points = tmp_path_factory.mktemp("lidc"), [(-47.4, -30.2, -169.6), (72.3, 76.9, -190.5)]
+    shutil.unpack_archive(real_data / "lidc/LIDC-IDRI-0003.tar.xz", ct)
+    folders = [tmp_path_factory.mktemp("odd") for _ in points]
+    for folder, point in zip(folders, points, strict=True):
+        subprocess.run([sys.executable, script, ct, *map(str, point), folder], check=True, capture_output=True)
+    return list(zip(folders, points, strict=True))
+
+
+def alkunet(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+
+
+def test_each_odd_mask_converts_and_scores_as_the_clean_one(odd_inputs, raw, tmp_path):
+    def crops(case):
+        alkunet("convert", "pairs", case / "scans", case / "masks", "-d", 1, "--overwrite")
+        files = sorted(raw.glob("Dataset001_Nodules/*Tr/*"))
+        return list(map(read_volume, files))
+
+    def require_alike(ours, theirs):
+        """DICOM and NIfTI round a scan's place differently, which can tip an interpolated HU."""
+        for crop, clean_crop, steps in zip(ours, theirs, (1, 0), strict=True):
+            assert crop.grid.matches(clean_crop.grid)
+            np.testing.assert_allclose(crop.voxels_zyx, clean_crop.voxels_zyx, rtol=0, atol=steps)
+
+    def label_1(case, labels):
+        file = tmp_path / "scores.json"
+        alkunet("evaluate", case.parent / "clean/masks", case / "masks", "--labels", labels, "-o", file)
+        return read_json(file)["mean"]["1"]
+
+    for folder, _ in odd_inputs:
+        cases, clean = sorted(folder.glob("mask_*")), (crops(folder / "clean"), label_1(folder / "clean", "1"))
+        assert len(cases) >= 5
+        assert (len(clean[0]), clean[1]["Dice"]) == (2, 1)
+        for case in cases:
+            if case.name != "mask_with_scaled_labels":
+                require_alike(crops(case), clean[0])
+                assert label_1(case, "1") == clean[1], case.name
+        # This one also has a label 2, in a corner below the nodule.
+        case = folder / "mask_with_scaled_labels"
+        require_alike(crops(case)[1::2], clean[0])
+        assert label_1(case, "1,2") == clean[1]
+        with pytest.raises(AlkunetError, match="holds 2, and the labels are 0, 1"):
+            label_1(case, "1")
+
+
+def test_each_odd_point_list_gives_the_clean_nodule(odd_inputs, tmp_path):
+    for number, (folder, point) in enumerate(odd_inputs):
+        (clean,) = segment(folder / "clean/scan", point, tmp_path / f"clean{number}").rows
+        assert clean["status"] == "nodule"
+        files = list(folder.glob("markups_*/*.mrk.json"))
+        assert files
+        for file in files:
+            out = tmp_path / f"{file.parent.name}{number}"
+            alkunet("segment", folder / "clean/scan", "--points", file, "-o", out)
+            (row,) = read_table(out / "nodules.csv", ["volume_mm3"])
+            assert float(row["volume_mm3"]) == clean["volume_mm3"]
+            (name,) = [each.name for each in out.glob("*.nii.gz")]
+            assert dice(tmp_path / f"clean{number}" / name, out / name) == 1
