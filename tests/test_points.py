@@ -48,7 +48,8 @@ def test_markups_bring_their_labels_and_must_be_in_millimetres(tmp_path):
     expected = {None: [[1, 2, 3]]}, Coordinates.LPS, {None: [{"label": "F-1"}]}
     for unit in ("mm", ["mm", "UCUM", "millimeter"]):
         assert read(tmp_path, "a.mrk.json", markups(unit)) == expected
-    assert read(tmp_path, "a.fcsv", "# CoordinateSystem = LPS\r0,1,2,3,0,0,0,1,1,1,0,F-1,,\r") == expected
+    for rest in ("", ",2,0\r1,0,0,0,0,0,0,1,1,1,0,skipped,,,0,0"):
+        assert read(tmp_path, "a.fcsv", f"# CoordinateSystem = LPS\r0,1,2,3,0,0,0,1,1,1,0,F-1,,{rest}\r") == expected
     for unit in ("um", ["um", "UCUM", "micrometer"]):
         with pytest.raises(AlkunetError, match="in millimetres"):
             read(tmp_path, "a.mrk.json", markups(unit))

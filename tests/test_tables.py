@@ -1,6 +1,7 @@
 import csv
 from datetime import datetime
 
+import numpy as np
 import openpyxl
 import pytest
 from hypothesis import given
@@ -8,6 +9,8 @@ from hypothesis import strategies as st
 
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.tables import read_numbers, read_table, write_table
+from nnunetv2_alkunet.evaluation import evaluate
+from nnunetv2_alkunet.evaluation.score_table import read_scores
 
 COLUMNS = ["seriesuid", "coordX"]
 
@@ -29,6 +32,7 @@ def read(tmp_path, content):
         "sep=;\nseriesuid;coordX\n007;−1,5\nb;1.200,25\n",
         "seriesuid\tcoordX\n007\t-1.5\nb\t1,200.25\n",
         'seriesuid,coordX\n"007","-1,5"\n"b","1 200,25"\n',
+        "seriesuid,coordX\n007,－１．５\nb,１２００．２５\n",
         "Series UID, COORD_X\n 007 , -1.5\nb, 1.20025E+03\n",
         'Nodules, "March\n\nseriesuid,coordX,,\n,,,\n007,-1.5,,\n\nb,1200.25,,\n,,,\n',
         ',note,coordX,seriesuid\n0,,-1.5,007\n,note,coordX,seriesuid\n1,"two\nlines",1200.25,b\n',
@@ -85,6 +89,7 @@ def test_other_cells_decide_what_a_mark_before_three_digits_means(tmp_path):
     ("content", "cause"),
     [
         ("", "is empty"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1", "Save it as CSV or .xlsx"),
         ("seriesuid,coordY\na,1\n", "no column named coordX"),
         ("seriesuid,coordX,COORDX\na,1,2\n", "two columns named 'coordx'"),
         ("seriesuid,coordX\na,1.5\nb,1,5\n", "line 3: 3 cells under 2"),
@@ -104,6 +109,15 @@ def test_other_cells_decide_what_a_mark_before_three_digits_means(tmp_path):
 def test_an_unclear_table_is_refused_with_file_and_cause(tmp_path, content, cause):
     with pytest.raises(AlkunetError, match=rf"points\.csv.*{cause}"):
         read(tmp_path, content)
+
+
+def test_a_score_table_keeps_its_columns_under_headings_in_words(tmp_path):
+    evaluate(np.eye(4), np.tri(4), tmp_path / "a.json")
+    file = tmp_path / "a_cases.csv"
+    scores, (header, row) = read_scores(file), file.read_text().splitlines()
+    file.write_text(f"{header.replace('_', ' ').title()}\n{row}")
+    assert "HD95_mm" in scores[0]
+    assert read_scores(file) == scores
 
 
 def test_formulas_are_written_as_text_and_numbers_as_numbers(tmp_path):

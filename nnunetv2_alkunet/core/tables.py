@@ -20,9 +20,11 @@ _Place = TypeVar("_Place")
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
+_SPREADSHEETS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")  # as .ods and .xls files start
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_ASCII_FORMS = str.maketrans("−－＋．，０１２３４５６７８９", "--+.,0123456789")
 _WINDOWS_1252 = dict(enumerate(bytes(range(128, 256)).decode("cp1252", "replace"), start=0xDC80))
 # Western words have few accents in a row, no sign before a letter, and none of the five bytes that the code lacks.
 _OTHER_SCRIPT = re.compile(
@@ -84,7 +86,7 @@ def read_numbers(rows: Sequence[Mapping[str, str]], columns: Sequence[str], file
 
     The table as a whole decides which of the two it uses. One where only cells such as `1,234` could tell is refused.
     """
-    cells = [[re.sub(r"[\s'’]", "", row[column.lower()]).replace("−", "-") for column in columns] for row in rows]
+    cells = [[re.sub(r"[\s'’]", "", row[column.lower()]).translate(_ASCII_FORMS) for column in columns] for row in rows]
     typed = [
         cell
         for texts, row in zip(cells, rows, strict=True)
@@ -133,6 +135,8 @@ def _decoded(file: str | Path) -> str:
     """Bytes that are not UTF-8 are left as surrogates."""
     try:
         content = Path(file).read_bytes()
+        if content.startswith(_SPREADSHEETS):
+            raise AlkunetError(f"{file} is no text, and is not named as a workbook. Save it as CSV or .xlsx.")
         return content.decode(json.detect_encoding(content), "surrogateescape")
     except UnicodeDecodeError:
         raise AlkunetError(f"{file} is no text, or is cut short. Save it as 'CSV UTF-8'.") from None

@@ -27,8 +27,6 @@ def read_case(reference: Image, others: Sequence[Image], scoring: Scoring) -> li
     """The reference and then the others. Chosen structures, and numbered nodules, get the one label that is scored."""
     images, names = [reference, *others], scoring.structure
     found = [read_structures(image, by_name=bool(names)) for image in images]
-    if names and all(structures is None for structures in found):
-        raise AlkunetError(f"{_name(reference)} and its prediction have no named structures. Leave out --structure.")
     masks: list[_Mask] = []
     for place, (image, structures) in enumerate(zip(images, found, strict=True)):
         if structures is None:
@@ -38,6 +36,10 @@ def read_case(reference: Image, others: Sequence[Image], scoring: Scoring) -> li
         else:
             masks.append(choose(structures, names))
     if all(isinstance(mask, Volume) and not _may_be_cropped(mask) for mask in masks):
+        if names:
+            raise AlkunetError(
+                f"{_name(reference)} and its prediction have no named structures. Leave out --structure."
+            )
         return [mask for mask in masks if isinstance(mask, Volume)]
     grid = _shared_grid(masks, _name(reference), by_index=scoring.by_index)
     return [
@@ -46,6 +48,11 @@ def read_case(reference: Image, others: Sequence[Image], scoring: Scoring) -> li
         else _drawn(mask, Path(image), grid, scoring.labels)
         for image, mask in zip(images, masks, strict=True)
     ]
+
+
+def read_once(image: Image, structure: Names) -> Image:
+    """A label image in memory, for one that is needed twice. Any other mask as it is."""
+    return _label_image(image) if read_structures(image, by_name=bool(structure)) is None else image
 
 
 def values_in(image: Image, structure: Names = None) -> set[int]:

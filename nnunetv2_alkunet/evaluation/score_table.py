@@ -7,7 +7,7 @@ from typing import Any
 
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.files import require_readable
-from nnunetv2_alkunet.core.tables import read_numbers, read_table, write_table
+from nnunetv2_alkunet.core.tables import letters, read_numbers, read_table, write_table
 from nnunetv2_alkunet.evaluation import metrics
 from nnunetv2_alkunet.evaluation.case import Scores
 from nnunetv2_alkunet.evaluation.labels import Region
@@ -46,6 +46,8 @@ def read_scores(file: Path) -> list[dict[str, Any]]:
     rows = read_table(file, ["case", "label", *(metric.key for metric in required)])
     if not rows:
         raise AlkunetError(f"{file} has no rows. Write it again with `alkunet evaluate`.")
+    spelling = {letters(metric.key): metric.key.lower() for metric in metrics.ALL}
+    rows = [{spelling.get(letters(column), column): cell for column, cell in row.items()} for row in rows]
     keys = [metric.key for metric in metrics.ALL if metric.key.lower() in rows[0]]
     filled = [{column: cell or "0" for column, cell in row.items()} for row in rows]
     scores = []

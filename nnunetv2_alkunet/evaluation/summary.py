@@ -14,7 +14,7 @@ from nnunetv2_alkunet.datasets.description import read_description
 from nnunetv2_alkunet.evaluation.batch import map_cases
 from nnunetv2_alkunet.evaluation.case import Scores, Scoring, score_case
 from nnunetv2_alkunet.evaluation.labels import Labels, Region, describe_labels
-from nnunetv2_alkunet.evaluation.masks import read_case, values_in
+from nnunetv2_alkunet.evaluation.masks import read_case, read_once, values_in
 from nnunetv2_alkunet.evaluation.reference import Reference, expected_cases
 from nnunetv2_alkunet.evaluation.score_table import score_rows, score_table_beside, write_scores
 from nnunetv2_alkunet.imaging.mask_files import highest_nodule
@@ -77,6 +77,7 @@ def evaluate(
         pairs = {case: (found.files[case], own) for case, own in found.predictions_in(Path(prediction), cases).items()}
         labels = found.labels(structure)
     else:
+        reference, prediction = read_once(reference, structure), read_once(prediction, structure)
         described = read_description(inputs[0]) if isinstance(dataset_json, str | Path) else dataset_json
         labels = Labels.from_dataset_json(described or describe_labels(_values_of(reference, prediction, structure)))
         pairs = {"case": (reference, prediction)}
@@ -113,7 +114,7 @@ def evaluate(
 def _values_of(reference: Image, prediction: Image, structure: Names) -> set[int]:
     """Of two masks alone. A prediction's numbered nodules are no labels of their own, unless the reference has such."""
     true, predicted = (values_in(mask, structure) - {0} for mask in (reference, prediction))
-    is_numbered = isinstance(prediction, str | Path) and highest_nodule(Path(prediction))
+    is_numbered = (file := getattr(prediction, "file", None)) and highest_nodule(file)
     return (true if is_numbered and len(true) < 2 else true | predicted) or {1}
 
 

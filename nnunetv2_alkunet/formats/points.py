@@ -22,7 +22,7 @@ _SCAN, _COLUMNS = "seriesuid", ("coordX", "coordY", "coordZ")
 _SLICER_FORMS = [(first, *axes) for first in (_SCAN, "label") for axes in ("lps", "ras")]
 _SLICER_STATES = ("defined", "selected", "visible", "locked")
 _TEXTS = ("label", "description")
-_FCSV_TEXTS = slice(11, 13)
+_FCSV_TEXTS, _FCSV_STATUS, _FCSV_UNPLACED = slice(11, 13), slice(14, 15), (["0"], ["1"], ["3"])
 
 Cells = dict[str, str]
 
@@ -134,6 +134,10 @@ def _read_markups(file: Path) -> Points:
         points, systems = _from_fcsv(text) if file.suffix.lower() == ".fcsv" else _from_markups_json(text)
         (system,) = systems
         coordinates = Coordinates({"0": "ras", "1": "lps"}.get(system, system.lower()))
+    except json.JSONDecodeError as error:
+        raise AlkunetError(
+            f"{file} is no point list: its JSON is broken in line {error.lineno}. Save it from Slicer again."
+        ) from None
     except (ValueError, LookupError, TypeError, AttributeError, csv.Error):
         raise AlkunetError(
             f"{file} is no point list of 3D Slicer in millimetres of one coordinate system. Save it from Slicer again."
@@ -156,5 +160,6 @@ def _from_markups_json(text: str) -> tuple[list[dict[str, Any]], set[str]]:
 
 def _from_fcsv(text: str) -> tuple[list[dict[str, Any]], set[str]]:
     rows = csv.reader(line for line in text.splitlines() if line.strip() and not line.startswith("#"))
-    points = [{"position": row[1:4], **dict(zip(_TEXTS, row[_FCSV_TEXTS], strict=False))} for row in rows]
+    placed = (row for row in rows if row[_FCSV_STATUS] not in _FCSV_UNPLACED)
+    points = [{"position": row[1:4], **dict(zip(_TEXTS, row[_FCSV_TEXTS], strict=False))} for row in placed]
     return points, set(re.findall(r"^# *CoordinateSystem *= *(\w+)", "\n".join(text.splitlines()), re.MULTILINE))

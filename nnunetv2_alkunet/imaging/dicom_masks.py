@@ -77,7 +77,7 @@ def _references(tags: Any) -> References:
 
 def _regions(file: Path, tags: Any, shape: partial[Sections]) -> Iterator[Structure]:
     """Points and lines, such as an isocentre, are no structures."""
-    drawn = defaultdict(list)
+    drawn: dict[int, list[Any]] = defaultdict(list)
     for region in tags.ROIContourSequence:
         drawn[int(region.ReferencedROINumber)] += region.get("ContourSequence") or ()
     for region in tags.StructureSetROISequence:

@@ -115,7 +115,9 @@ def _regions(masks: Sequence[Image], scan: Scan, labels: Sequence[int], names: N
     found = [read_structures(mask, by_name=bool(names)) for mask in masks]
     if None not in found:
         structures = [each for own in found for each in own or () if not labels or each.value in labels]
-        return _merged(structures if labels and not names else choose(structures, names), scan)
+        # Slicer's layers each count from 1, so that a value may not tell a nodule from an organ.
+        is_chosen = labels and not names and len({(each.file, each.value) for each in structures}) == len(structures)
+        return _merged(structures if is_chosen else choose(structures, names), scan)
     values_zyx = read_mask(the_only(masks, "the mask"), scan.grid)
     if names and values_zyx.any():
         raise AlkunetError(f"{_name(masks[0])} has values, not named structures. Use --label in place of --structure.")

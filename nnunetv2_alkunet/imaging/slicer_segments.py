@@ -19,7 +19,8 @@ from nnunetv2_alkunet.imaging.structures import Drawn, Structure, tight_box
 SLICER_ENDING = ".seg.nrrd"
 _ENTRY = re.compile(r"Segment(\d{1,9})_(\w+):=(.*)")
 _DEFAULT_NAME = re.compile(r"Segment_\d+")
-_LINE_BYTES = 2**20
+_FREE_TEXT = re.compile(r"#|content: |[^:\0]*:=")
+_LINE_BYTES, _LONGEST_FIELD = 2**20, 512
 
 
 class SlicerFile:
@@ -29,6 +30,8 @@ class SlicerFile:
         with file.open("rb") as stream:
             lines = takewhile(bytes.strip, iter(lambda: stream.readline(_LINE_BYTES), b""))
             header = [line.decode(errors="replace").strip() for line in lines]
+        if any(len(line) > _LONGEST_FIELD and not _FREE_TEXT.match(line) for line in header):  # ITK would crash
+            raise unreadable(file, "it has no valid NRRD header")
         self.file, self._entries = file, defaultdict[int, dict[str, str]](dict)
         for match in filter(None, map(_ENTRY.fullmatch, header)):
             self._entries[int(match[1])][match[2]] = match[3]
@@ -39,7 +42,7 @@ class SlicerFile:
         """Before Slicer 4.11, each had a layer to itself and the header did not say so."""
         segments = []
         for number, entries in sorted(self._entries.items()):
-            layer, value = entries.get("Layer", str(number)), entries.get("LabelValue", "1")
+            layer, value = entries.get("Layer", str(number * self.is_layered)), entries.get("LabelValue", "1")
             if not re.fullmatch(r"\d{1,9} \d{1,9}", f"{layer} {value}", re.ASCII):
                 raise unreadable(self.file, f"segment {number} has no valid layer and value")
             name = entries.get("Name") or f"Segment_{number + 1}"

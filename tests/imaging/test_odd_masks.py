@@ -96,6 +96,11 @@ def test_several_structures_are_listed_until_some_are_chosen(tmp_path, kind):
     assert dice(file, Volume(SPECK, GRID), structure="GTV 2") == 1
 
 
+def test_a_value_that_two_layers_have_is_no_choice(tmp_path):
+    with pytest.raises(AlkunetError, match="2 structures: 'Lobe', 'GTV'"):
+        measure(CT, write("layers", tmp_path, {"Lobe": np.ones_like(RING), "GTV": RING}), labels=[1])
+
+
 def test_a_label_image_has_no_structure_to_choose(tmp_path):
     write_volume(Volume(BOTH, GRID), file := tmp_path / "a.nii")
     with pytest.raises(AlkunetError, match="not named structures"):
@@ -275,6 +280,16 @@ def test_the_folder_of_segment_serves_as_references_and_masks_and_an_edited_file
     (out / ".segment.alkunet.jsonl").unlink()
     with pytest.raises(AlkunetError, match="holds both"):
         evaluate(out, folder / "out")
+
+
+def test_our_slicer_file_gives_the_scans_geometry_in_ras(tmp_path):
+    write_seg_nrrd(Volume(BOTH, GRID), 1, tmp_path / "a.seg.nrrd")
+    name, numbers, _ = (
+        sitk.ReadImage(tmp_path / "a.seg.nrrd").GetMetaData("Segmentation_ConversionParameters").split("|")
+    )
+    matrix = [-0.7, 0, 0, 20.3, 0, -0.9, 0, -7.7, 0, 0, 2.5, 100, 0, 0, 0, 1]
+    assert name == "Reference image geometry"
+    assert list(map(float, numbers.split(";")[:-1])) == [*matrix, 0, 22, 0, 18, 0, 11]
 
 
 def test_only_values_that_are_named_as_nodules_count_as_one_label(tmp_path):
