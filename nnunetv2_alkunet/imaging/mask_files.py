@@ -1,5 +1,6 @@
 """Finding masks in a folder, also in one that `segment` wrote, where each scan has its mask in several formats."""
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -57,11 +58,13 @@ def is_output_of_segment(folder: Path) -> bool:
 
 def slicer_twin(file: Path) -> Path | None:
     """The `.seg.nrrd` of the same name, which may be the file itself."""
-    twin = file.with_name(f"{image_name(file)}{SLICER_ENDING}")
-    return twin if twin.is_file() else None
+    twin = f"{str(file).removesuffix(file.name)}{image_name(file)}{SLICER_ENDING}"
+    return Path(twin) if os.access(twin, os.R_OK) else None  # pathlib would add a tenth to the scoring of a crop
 
 
 def highest_nodule(file: Path) -> int:
     """The highest value of a label image whose twin names each segment as a nodule. 0 for any other."""
-    segments = SlicerFile(twin).segments if (twin := slicer_twin(file)) else []
+    if not (twin := slicer_twin(file)):
+        return 0
+    segments = SlicerFile(twin).segments
     return max((each.value for each in segments), default=0) if all(each.is_named_nodule for each in segments) else 0

@@ -44,7 +44,7 @@ def read_structures(mask: Image, *, by_name: bool = False) -> list[Structure] | 
 
     Slicer's file is a label image too if it has one layer, unless its segments are wanted `by_name`.
     """
-    if not isinstance(mask, str | Path):
+    if not isinstance(mask, str | Path) or str(mask).endswith((".nii.gz", ".nii")):
         return None
     if (file := Path(mask)).name.lower().endswith(".nrrd") and file.is_file():
         slicer = SlicerFile(file)
