@@ -51,7 +51,7 @@ class Contour(NamedTuple):
         (u, v), (from_u, from_v) = axes @ points_mm.T, axes @ self.points_mm.T
         to_u, to_v = np.roll(from_u, -1), np.roll(from_v, -1)
         near = np.flatnonzero((v >= from_v.min()) & (v <= from_v.max()) & (u >= from_u.min()) & (u <= from_u.max()))
-        near = near[np.argsort(v[near])]
+        near = near[np.argsort(v[near], kind="stable")]
         for row in np.split(near, np.flatnonzero(np.diff(v[near]) > 1e-9) + 1) if len(near) else ():
             edges = (from_v <= v[row[0]]) != (to_v <= v[row[0]])
             shares = (v[row[0]] - from_v[edges]) / (to_v - from_v)[edges]

@@ -18,7 +18,7 @@ from nnunetv2_alkunet.imaging.structures import Drawn, Structure, tight_box
 
 SLICER_ENDING = ".seg.nrrd"
 _ENTRY = re.compile(r"Segment(\d{1,9})_(\w+):=(.*)")
-_DEFAULT_NAME = re.compile(r"Segment_\d+")
+_DEFAULT_NAME = re.compile(r"Segment(_\d+)+")
 _FREE_TEXT = re.compile(r"#|content: |[^:\0]*:=")
 _LINE_BYTES, _LONGEST_FIELD = 2**20, 512
 
