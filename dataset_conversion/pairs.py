@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pydicom.misc import is_dicom
-
 from dataset_conversion.dataset import Conversion, Origin, build_dataset
 from dataset_conversion.destination import Destination
 from dataset_conversion.nodules import LabelledScan, ReferenceNodule, from_feet_to_head
@@ -24,7 +22,7 @@ from nnunetv2_alkunet.datasets.patients import (
     read_patients,
     read_pattern,
 )
-from nnunetv2_alkunet.imaging import DicomSeries, image_name, open_scan, require_hounsfield
+from nnunetv2_alkunet.imaging import DicomSeries, holds_dicom, image_name, open_scan, require_hounsfield
 from nnunetv2_alkunet.imaging.dicom_masks import DICOM_ENDINGS, is_dicom_mask
 from nnunetv2_alkunet.imaging.mask_files import without_copies
 from nnunetv2_alkunet.imaging.masks import images_by_name, read_pieces, the_only
@@ -161,7 +159,10 @@ def _pair_by_reference(
 
     problems = []
     for file in unpaired:
-        if (scan := index.scan_with(_scan_names(str(image_name(file))))) and scan not in taken:
+        names = _scan_names(str(image_name(file)))
+        if (
+            scan := next(filter(index.by_name.__contains__, names), None) or index.scan_with(names)
+        ) and scan not in taken:
             add(file, scan)
         else:
             problems.append(f"{file} has no scan of the same name in {images}. Add the scan, or rename one.")
@@ -194,9 +195,7 @@ def _take_out(files_by_name: dict[str, list[Path]], unwanted: dict[str, list[Pat
 
 
 def _is_dicom_folder(path: Path) -> bool:
-    return path.is_dir() and any(
-        file.suffix.lower() == ".dcm" or (file.is_file() and is_dicom(file)) for file in visible_files(path)
-    )
+    return path.is_dir() and holds_dicom(path)
 
 
 def _patients(scans: dict[str, list[Source]], given: str | Path | None) -> dict[str, str]:
@@ -262,12 +261,11 @@ class _Pair:
         empty = f"{mask} has no voxel with the value of --label" if self.labels else f"{mask} is an empty mask"
         if not nodules and not settings.whole_scans:
             raise AlkunetError(f"{empty}, so there is nothing to crop. Draw its nodules, or move the pair out.")
-        volume = scan.read(scan.grid.whole)
-        require_hounsfield(volume, path)
+        require_hounsfield(scan, path)
         in_header, series_uid = (scan.patient, scan.uid) if isinstance(scan, DicomSeries) else ("", self.identifier)
         notes = [] if nodules else [f"{empty}; its scan is kept as one without nodules."]
         patient = in_header if in_header and not self.is_patient_given else self.patient
         if not patient:
             raise AlkunetError(f"{path} has no patient ID, and its name does not tell. Give --patients.")
         file = None if isinstance(scan, DicomSeries) else path
-        return LabelledScan(volume, patient, series_uid, nodules, nodules, nodules, notes=notes, file=file)
+        return LabelledScan(scan, patient, series_uid, nodules, nodules, nodules, notes=notes, file=file)

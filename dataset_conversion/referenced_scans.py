@@ -1,5 +1,6 @@
 """The scan that a DICOM-SEG or an RTSTRUCT was drawn on, found by the UIDs that it gives."""
 
+import re
 from collections import Counter
 from collections.abc import Collection
 from functools import cached_property
@@ -49,4 +50,4 @@ class SeriesIndex:
 
 def _top_folder(series: DicomSeries, images: Path) -> str:
     parts = series.folder.relative_to(images).parts if series.folder.is_relative_to(images) else ()
-    return parts[0] if parts else ""
+    return re.sub(r"\.(zip|dcm)$", "", parts[0], flags=re.IGNORECASE) if parts else ""

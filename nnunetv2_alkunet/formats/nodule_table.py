@@ -58,6 +58,17 @@ def explain_misses(rows: Sequence[Row], scan: Scan, gaps: Mapping[int, str], hin
         row["slice_mm"] = round(slice_thickness_mm(scan, (slice(plane, plane + 1), *scan.grid.whole[1:])), 2)
 
 
+def with_columns(row: Row, columns: Sequence[Mapping[str, str]]) -> Row:
+    """With its clicks' other cells, between bars where they differ. A name like ours gets `input_` first."""
+    own, ours = [columns[int(point) - 1] for point in row["points"].split("|")], {*row, *IDENTITY}
+    for name in dict.fromkeys(name for cells in own for name in cells):
+        free = name
+        while free.lower() in ours:
+            free = f"input_{free}"
+        row, ours = row | {free: "|".join(dict.fromkeys(cells.get(name, "") for cells in own))}, {*ours, free.lower()}
+    return row
+
+
 def click_of(row: Mapping[str, Any]) -> np.ndarray:
     return np.array([row[f"click_{axis}_mm"] for axis in "xyz"])
 

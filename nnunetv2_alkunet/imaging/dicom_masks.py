@@ -1,17 +1,16 @@
 """DICOM-SEG and RTSTRUCT files: their structures, and what they say of the scan that they were drawn on."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from threading import RLock
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnunetv2_alkunet.core.errors import AlkunetError, unreadable
+from nnunetv2_alkunet.imaging.dicom_files import quiet_dicom
 from nnunetv2_alkunet.imaging.geometry import Grid, require_voxel_limit
 from nnunetv2_alkunet.imaging.sections import Contour, Frame, Sections
 from nnunetv2_alkunet.imaging.structures import Structure, tight_box
@@ -22,7 +21,6 @@ _NODULE_CODES = ("27925004", "M-03010")  # in SNOMED CT, and its older form
 _CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
 _REFERRING = ("ReferencedSeriesSequence", "ReferencedFrameOfReferenceSequence", "StructureSetROISequence")
 _FARTHEST_MM = 1e6
-_ONE_READER = RLock()  # silencing warnings is not safe from several threads at once
 
 
 class References(NamedTuple):
@@ -174,8 +172,7 @@ def _group(tags: Any, frame: int, keyword: str) -> Any:
 @contextmanager
 def _reading(file: Path) -> Iterator[None]:
     try:
-        with _ONE_READER, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with quiet_dicom():
             yield
     except AlkunetError:
         raise

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from threading import Lock
 from types import SimpleNamespace
@@ -19,6 +20,8 @@ from nnunetv2_alkunet.imaging.geometry import Box, Grid, Volume, require_voxel_l
 
 LARGE_BYTES = 2**28
 _HEADER_BYTES = 1 << 16
+_FREE_TEXT = re.compile(r"#|content: |[^:\0]*:=")
+_LINE_BYTES, _LONGEST_FIELD = 2**20, 512
 _ONE_VIEW = Lock()  # taking the first view of a copied image gives it a buffer of its own
 
 
@@ -76,6 +79,8 @@ class ItkFile(ImageFile):
         import SimpleITK as sitk
 
         require_utf8_name(file)
+        if file.suffix.lower() in (".nrrd", ".nhdr"):
+            nrrd_header(file)
         fields = _mhd_fields(file)
         if fields and fields.get("NDims") not in ("2", "3"):  # ITK crashes on some other values
             raise not_a_volume(file)
@@ -171,3 +176,12 @@ def _mhd_fields(file: Path) -> dict[str, str]:
         return {}
     with file.open(encoding="utf-8-sig", errors="surrogateescape") as stream:
         return dict(re.findall(r"^[ \t]*(\w+)[ \t]*[=:][ \t]*(.*?)[ \t]*$", stream.read(_HEADER_BYTES), re.MULTILINE))
+
+
+def nrrd_header(file: Path) -> list[str]:
+    with file.open("rb") as stream:
+        lines = takewhile(bytes.strip, iter(lambda: stream.readline(_LINE_BYTES), b""))
+        header = [line.decode(errors="replace").strip() for line in lines]
+    if any(len(line) > _LONGEST_FIELD and not _FREE_TEXT.match(line) for line in header):  # ITK would crash
+        raise unreadable(file, "it has no valid NRRD header")
+    return header

@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -13,25 +12,19 @@ from nnunetv2_alkunet.core.errors import AlkunetError, unreadable
 from nnunetv2_alkunet.core.paths import require_utf8_name
 from nnunetv2_alkunet.imaging.cropping import rearrange
 from nnunetv2_alkunet.imaging.geometry import Grid, Scan, Volume, require_voxel_limit
-from nnunetv2_alkunet.imaging.image_files import not_a_volume, voxels_of
+from nnunetv2_alkunet.imaging.image_files import not_a_volume, nrrd_header, voxels_of
 from nnunetv2_alkunet.imaging.structures import Drawn, Structure, tight_box
 
 SLICER_ENDING = ".seg.nrrd"
 _ENTRY = re.compile(r"Segment(\d{1,9})_(\w+):=(.*)")
 _DEFAULT_NAME = re.compile(r"Segment(_\d+)+")
-_FREE_TEXT = re.compile(r"#|content: |[^:\0]*:=")
-_LINE_BYTES, _LONGEST_FIELD = 2**20, 512
 
 
 class SlicerFile:
     """Its header is read at once, and without ITK."""
 
     def __init__(self, file: Path) -> None:
-        with file.open("rb") as stream:
-            lines = takewhile(bytes.strip, iter(lambda: stream.readline(_LINE_BYTES), b""))
-            header = [line.decode(errors="replace").strip() for line in lines]
-        if any(len(line) > _LONGEST_FIELD and not _FREE_TEXT.match(line) for line in header):  # ITK would crash
-            raise unreadable(file, "it has no valid NRRD header")
+        header = nrrd_header(file)
         self.file, self._entries = file, defaultdict[int, dict[str, str]](dict)
         for match in filter(None, map(_ENTRY.fullmatch, header)):
             self._entries[int(match[1])][match[2]] = match[3]

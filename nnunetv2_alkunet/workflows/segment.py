@@ -127,7 +127,7 @@ def _segment_scan(
     """Stage one scan's outputs, unless an interrupted run has. Returns the cause if it has none."""
     clicks_xyz_mm, card = task.clicks_xyz_mm, segmenter.model.card
     settings = (clicks_xyz_mm.tolist(), segmenter.least_confidence, segmenter.model.checksum, __version__)
-    if folder.has_staged(task, inputs := fingerprint(task.scan.files, settings, other, folder.identify)):
+    if folder.has_staged(task, inputs := fingerprint(task.scan.files, settings, task.columns, other, folder.identify)):
         for _ in clicks_xyz_mm:
             on_point()
         return None

@@ -12,7 +12,7 @@ from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.outputs import Outputs
 from nnunetv2_alkunet.core.paths import require_utf8_name
 from nnunetv2_alkunet.core.tables import write_table
-from nnunetv2_alkunet.formats.nodule_table import IDENTITY, Row, click_of, identity_of
+from nnunetv2_alkunet.formats.nodule_table import IDENTITY, Row, click_of, identity_of, with_columns
 from nnunetv2_alkunet.formats.slicer import write_seg_nrrd
 from nnunetv2_alkunet.imaging import DicomSeries, Scan, Volume, slice_thickness_mm, write_volume
 from nnunetv2_alkunet.nodules.card import Card
@@ -83,7 +83,7 @@ class SegmentFolder:
         fingerprint: str = "",
     ) -> None:
         """Without its opened `scan`, it has failed and gets rows only."""
-        rows = [row | identity_of(task.scan) for row in rows] if self.identify else rows
+        rows = [with_columns(row | identity_of(task.scan) if self.identify else row, task.columns) for row in rows]
         model = {"name": card.name, "scores": card.scores, "credit": card.credit}
         names: list[str] = []
         result: dict[str, Any] = {"rows": rows, "model": model, "pictures": [], "notes": []}

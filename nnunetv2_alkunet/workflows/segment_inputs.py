@@ -15,11 +15,11 @@ from nnunetv2_alkunet.imaging.scan_folders import find_scans
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """One scan and its clicks, which are those of each of `keys` in `Points.of_scan` in turn."""
+    """One scan and its clicks. `columns` has each click's other cells in the table of points."""
 
     scan: FoundScan
     grid: Grid
-    keys: list[str | None]
+    columns: list[dict[str, str]]
     clicks_xyz_mm: np.ndarray
 
     @property
@@ -62,5 +62,6 @@ def plan_tasks(path: Path, points: Points, series: str | None, output: Path) -> 
     for scan, keys in keys_of_scan.items():
         grid = (replace(scan.series) if scan.series else open_scan(scan.source)).grid
         given_xyz = np.vstack([points.of_scan[key] for key in keys])
-        tasks.append(Task(scan, grid, keys, points.coordinates.in_scan(given_xyz, grid, str(scan.place))))
+        columns = [cells for key in keys for cells in points.columns[key]]
+        tasks.append(Task(scan, grid, columns, points.coordinates.in_scan(given_xyz, grid, str(scan.place))))
     return tasks, notes

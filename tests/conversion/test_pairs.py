@@ -1,4 +1,5 @@
 import csv
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from nnunetv2_alkunet.imaging import Grid, Volume, write_volume
 from tests.conversion import helpers
 from tests.conversion.helpers import image_of, label_of, rows_of
 from tests.imaging.dicom_files import write_series
+from tests.segmenting import scenes
 
 GRID = Grid((40, 36, 30), (1, 1, 1), (-20.3, 7.7, 100.0))
 MASK = np.zeros(GRID.shape_zyx, np.uint8)
@@ -173,3 +175,13 @@ def test_with_a_pattern_a_patients_two_visits_stay_in_one_fold(tmp_path):
     conversion = convert(tmp_path, patients="study3_{patient}_*")
     assert conversion.patients == 5
     assert len({(row["case"].split("_")[1], row["fold"]) for row in rows_of(conversion)}) == 5
+
+
+def test_a_zip_pairs_by_its_name_and_a_nodule_at_missing_slices_is_left_out(tmp_path):
+    scan = scenes.two_balls()
+    write_series(scan, tmp_path / "series")[13].unlink()
+    shutil.make_archive(tmp_path / "images/a", "zip", tmp_path / "series")
+    write_volume(Volume(scan.voxels_zyx > -400, scan.grid), tmp_path / "masks/a.nii.gz")
+    conversion = convert(tmp_path)
+    assert conversion.cases == ("a_02",)
+    assert "missing slices" in conversion.problems[0].message

@@ -1,8 +1,6 @@
 """Masks as other programs write them: on phantoms, and the cases of `odd_inputs.py` on real nodules."""
 
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 
 import nibabel
@@ -305,19 +303,6 @@ def test_only_values_that_are_named_as_nodules_count_as_one_label(tmp_path):
 
 
 # Real nodules
-
-
-@pytest.fixture(scope="session")
-def odd_inputs(real_data, tmp_path_factory):
-    script = real_data.parent / "tools/odd_inputs.py"
-    if not script.is_file():
-        pytest.skip("needs tools/odd_inputs.py beside the real data's folder")
-    ct, points = tmp_path_factory.mktemp("lidc"), [(-47.4, -30.2, -169.6), (72.3, 76.9, -190.5)]
-    shutil.unpack_archive(real_data / "lidc/LIDC-IDRI-0003.tar.xz", ct)
-    folders = [tmp_path_factory.mktemp("odd") for _ in points]
-    for folder, point in zip(folders, points, strict=True):
-        subprocess.run([sys.executable, script, ct, *map(str, point), folder], check=True, capture_output=True)
-    return list(zip(folders, points, strict=True))
 
 
 def alkunet(*arguments):

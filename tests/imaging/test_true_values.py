@@ -144,3 +144,10 @@ def test_what_is_written_lies_on_its_scan_by_the_sform_and_by_the_qform(tmp_path
         for image in map(nibabel.load, (crops / "labelsTr/case_01.nii.gz", tmp_path / "masks/case.nii.gz"))
     ]
     np.testing.assert_allclose(*centres, atol=1e-3)
+
+
+def test_a_header_line_that_would_crash_itk_is_refused(tmp_path):
+    write_volume(chest_wall(), file := tmp_path / "a.nrrd")
+    file.write_bytes(file.read_bytes().replace(b"type: short", b"type: " + b"x" * 5000))
+    with pytest.raises(AlkunetError, match="no valid NRRD header"):
+        open_scan(file)

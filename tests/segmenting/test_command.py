@@ -181,3 +181,20 @@ assert "onnxruntime" in sys.modules
     (tmp_path / "home").mkdir()
     subprocess.run([sys.executable, "-c", script], env={"HOME": str(tmp_path / "home")}, check=True)
     assert not list((tmp_path / "home").iterdir())
+
+
+def test_other_columns_of_the_points_pass_through_as_text(run, scan_file, tmp_path, out):
+    lines = [
+        "Lesion,seriesuid,coordX,coordY,coordZ,Note",
+        "Löb A,chest,30,40,-80,=1+1",
+        "B,chest,62,30,-85,",
+        "A2,chest,31,40,-80,=1+1",
+    ]
+    (tmp_path / "points.csv").write_bytes("\r\n".join(lines).encode("cp1252"))
+    run(scan_file, tmp_path / "points.csv")
+    rows = read_table(out / "nodules.csv", ["scan"])
+    assert [(row["lesion"], row["input_note"], row["note"]) for row in rows] == [
+        ("Löb A|A2", "=1+1", ""),
+        ("B", "", ""),
+    ]
+    assert ",'=1+1" in (out / "nodules.csv").read_text("utf-8")
