@@ -13,7 +13,17 @@ from dataset_conversion.lidc_xml import RATINGS
 from dataset_conversion.nodules import LabelledScan, ReferenceNodule
 from dataset_conversion.settings import ConversionSettings
 from nnunetv2_alkunet.core.errors import AlkunetError
-from nnunetv2_alkunet.imaging import AIR_HU, GapError, Grid, Volume, crop, require_no_gap, resample_mask, write_volume
+from nnunetv2_alkunet.imaging import (
+    GapError,
+    Grid,
+    Scan,
+    Volume,
+    crop,
+    require_no_gap,
+    resample_mask,
+    write_volume,
+)
+from nnunetv2_alkunet.imaging.lungs import blank
 
 FILE_ENDING = ".nii.gz"
 IGNORE_LABEL = 2
@@ -35,7 +45,7 @@ class CaseWriter:
     """Writes the cases of `source` into `folder`. Their names start with `name`."""
 
     def __init__(
-        self, source: LabelledScan, name: str, folder: Path, settings: ConversionSettings, lungs: Volume | None
+        self, source: LabelledScan, name: str, folder: Path, settings: ConversionSettings, lungs: Scan | None
     ) -> None:
         self._source, self._name, self._folder, self._settings, self._lungs = source, name, folder, settings, lungs
         self._record = ScanRecord(problems=list(source.problems), notes=list(source.notes))
@@ -77,11 +87,7 @@ class CaseWriter:
 
         shown = self._source.labelled if settings.keep_neighbours else [nodule]
         label = _union([each.mask for each in shown], grid) if settings.keep_neighbours else Volume(own_zyx, grid)
-        lungs_zyx = None
-        if self._lungs:
-            near = self._lungs.read(self._lungs.grid.box_around(grid) or nodule.box)
-            lungs_zyx = resample_mask(near, grid).voxels_zyx
-        self._write_case(case, image, label, lungs_zyx, self._nodule_columns(nodule))
+        self._write_case(case, image, label, self._nodule_columns(nodule))
         for number, reader in enumerate(nodule.reader_masks):
             masks = [each.reader_masks[reader] for each in shown if reader in each.reader_masks]
             self._save(_union(masks, grid), f"readersTr/{case}_reader{number}")
@@ -106,7 +112,7 @@ class CaseWriter:
             **dict.fromkeys(RATINGS, ""),
             "nodules": len(source.labelled),
         }
-        self._write_case(case, image, label, self._lungs.voxels_zyx if self._lungs else None, columns)
+        self._write_case(case, image, label, columns)
         for number, reader in enumerate(readers):
             mask_zyx = np.zeros(grid.shape_zyx, bool)
             for nodule in source.nodules:
@@ -118,14 +124,11 @@ class CaseWriter:
             self._record.nodules.append({"case": case, "nodule": name, **self._nodule_columns(nodule)})
             self._save_tile(name, cube, resample_mask(nodule.mask, cube.grid))
 
-    def _write_case(
-        self, case: str, image: Volume, label: Volume, lungs_zyx: np.ndarray | None, columns: dict[str, Any]
-    ) -> None:
+    def _write_case(self, case: str, image: Volume, label: Volume, columns: dict[str, Any]) -> None:
         """Blanks `image` in place where there is a lung mask."""
         row = {"case": case, "patient": self._source.patient, "series_uid": self._source.series_uid, **columns}
-        if lungs_zyx is not None:
-            image.voxels_zyx[~lungs_zyx] = AIR_HU
-            in_lungs = lungs_zyx[label.voxels_zyx == 1]
+        if self._lungs:
+            in_lungs = blank(image, self._lungs)[label.voxels_zyx == 1]
             row |= {"nodule_voxels": len(in_lungs), "blanked_voxels": int(np.count_nonzero(~in_lungs))}
         self._save(image, f"imagesTr/{case}_0000")
         self._save(label, f"labelsTr/{case}")

@@ -9,12 +9,16 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
+
 from dataset_conversion.cases import CaseWriter, ScanRecord
 from dataset_conversion.nodules import LabelledScan
 from dataset_conversion.settings import ConversionSettings
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.resuming import Record, fingerprint
-from nnunetv2_alkunet.imaging.masks import images_by_name, read_lungs, the_only
+from nnunetv2_alkunet.imaging import Scan, Volume
+from nnunetv2_alkunet.imaging.lungs import lungs_to_keep, read_lungs
+from nnunetv2_alkunet.imaging.masks import images_by_name, the_only
 
 FORMAT_VERSION = 1
 
@@ -64,17 +68,22 @@ class ScanConversion:
         return Record.of(self.folder, done.files, inputs, asdict(done))
 
     def _convert(self) -> ScanRecord:
-        labelled, lungs = self.source.load(self.settings), None
-        if self.settings.lung_masks and (labelled.cropped or self.settings.whole_scans):
-            if not self.lung_masks:
-                raise AlkunetError(f"{self.settings.lung_masks} has no mask named {self.source.identifier}. Add one.")
-            lungs = read_lungs(the_only(self.lung_masks, "the lung mask"), labelled.scan.grid)
+        labelled = self.source.load(self.settings)
+        needs_lungs = self.settings.lung_masks and (labelled.cropped or self.settings.whole_scans)
+        lungs = self._lungs(labelled.scan) if needs_lungs else None
         return CaseWriter(labelled, self.name, self.folder, self.settings, lungs).write()
+
+    def _lungs(self, scan: Scan) -> Scan:
+        if not self.settings.lung_folder:
+            return lungs_to_keep(scan) or Volume(np.broadcast_to(True, scan.grid.shape_zyx), scan.grid)
+        if not self.lung_masks:
+            raise AlkunetError(f"{self.settings.lung_folder} has no mask named {self.source.identifier}. Add one.")
+        return read_lungs(the_only(self.lung_masks, "the lung mask"), scan.grid)
 
 
 def plan_jobs(sources: Sequence[Source], settings: ConversionSettings, folder: Path) -> list[ScanConversion]:
     """Give each scan a name of ASCII letters, digits, `-` and `_` that no other has, even where case is ignored."""
-    lung_masks = images_by_name(Path(settings.lung_masks)) if settings.lung_masks else {}
+    lung_masks = images_by_name(settings.lung_folder) if settings.lung_folder else {}
     names = [_plain(source.title) for source in sources]
     uses = Counter(name.lower() for name in names)
     jobs = []

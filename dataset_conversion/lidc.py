@@ -39,7 +39,7 @@ def convert_lidc(
     >>> convert_lidc("LIDC-IDRI", 17).patients
     1
     """
-    destination = Destination.choose(dataset_id, name, raw, overwrite, [lidc_dir, xml, settings.lung_masks])
+    destination = Destination.choose(dataset_id, name, raw, overwrite, [lidc_dir, xml, settings.lung_folder])
     in_parallel = partial(parallel_map, title="Finding series", workers=workers, worth_a_worker=_HEADERS_WORTH_A_WORKER)
     found, unreadable = find_ct_series(Path(lidc_dir), map_files=in_parallel)
     if not found:

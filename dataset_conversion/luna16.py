@@ -58,7 +58,7 @@ def convert_luna16(
     3
     """
     luna_dir = Path(luna_dir)
-    inputs = [luna_dir, luna_dir / "annotations.csv", xml, settings.lung_masks]
+    inputs = [luna_dir, luna_dir / "annotations.csv", xml, settings.lung_folder]
     destination = Destination.choose(dataset_id, name, raw, overwrite, inputs)
     scans: dict[str, list[Path]] = defaultdict(list)
     for subset in sorted(filter(Path.is_dir, luna_dir.glob("subset*"))):

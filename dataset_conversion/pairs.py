@@ -66,7 +66,7 @@ def convert_pairs(
     ('chest_01', 'chest_02')
     """
     settings.require_defaults("min_readers", "consensus", because="each scan has one mask")
-    destination = Destination.choose(dataset_id, name, raw, overwrite, [images, masks, patients, settings.lung_masks])
+    destination = Destination.choose(dataset_id, name, raw, overwrite, [images, masks, patients, settings.lung_folder])
     scans, masks_of_scan, unpaired = _pair_by_name(Path(images), Path(masks))
     problems = _pair_by_reference(Path(images), Path(masks), scans, masks_of_scan, unpaired)
     if not scans:

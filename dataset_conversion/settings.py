@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nnunetv2_alkunet.core.errors import AlkunetError
 
+AUTO = "auto"
 _LIMITS = {"size": (8, 256), "spacing_mm": (0.1, 10), "min_readers": (1, 4), "consensus": (0.01, 1)}
 
 
@@ -17,7 +18,7 @@ class ConversionSettings:
         size: a crop's side in voxels.
         spacing_mm: a crop's voxel size.
         keep_neighbours: also label the other nodules that reach into a crop.
-        lung_masks: a folder with a lung mask for each scan, named as the scan; all but the lungs becomes air.
+        lung_masks: all but the lungs becomes air. `"auto"` finds them; a folder has a mask for each scan, named as it.
         min_readers: how many readers must have outlined a nodule for it to be labelled.
         consensus: the share of a nodule's readers who must have marked a voxel.
 
@@ -39,6 +40,10 @@ class ConversionSettings:
                 raise AlkunetError(f"{_option(name)} is {getattr(self, name)}. Choose a value from {low} to {high}.")
         if self.whole_scans:
             self.require_defaults("size", "spacing_mm", "keep_neighbours", because="whole scans keep their own grid")
+
+    @property
+    def lung_folder(self) -> Path | None:
+        return Path(self.lung_masks) if self.lung_masks and self.lung_masks != AUTO else None
 
     def require_defaults(self, *names: str, because: str) -> None:
         """Refuse settings that would silently have no effect."""

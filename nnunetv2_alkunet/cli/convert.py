@@ -19,7 +19,9 @@ Spacing = Annotated[float, Option(help="A crop's voxel size in mm.")]
 MinReaders = Annotated[int, Option(help="How many readers must have outlined a nodule.")]
 Consensus = Annotated[float, Option(help="The share of a nodule's readers who must have marked a voxel.")]
 KeepNeighbours = Annotated[bool, Option("--keep-neighbours", help="Also label other nodules that reach into a crop.")]
-LungMasks = Annotated[Path | None, Option(help="A folder of lung masks named as the scans; all else becomes air.")]
+LungMasks = Annotated[
+    str | None, Option(metavar="auto|DIR", help="Blank all but the lungs: found here, or in masks named as the scans.")
+]
 Raw = Annotated[Path | None, Option(help="The folder to write into.", show_default="$nnUNet_raw")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the dataset of this ID and name.")]
 Workers = Annotated[int | None, Option(help="How many processes.", show_default="up to 8")]

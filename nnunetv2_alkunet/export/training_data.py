@@ -37,6 +37,10 @@ class TrainingData:
     def file_ending(self) -> str:
         return self._description["file_ending"]
 
+    @property
+    def is_lung_masked(self) -> bool:
+        return bool(self._description.get("conversion", {}).get("lung_masks"))
+
     def require_crops(self) -> None:
         conversion = self._description.get("conversion", {})
         if conversion.get("whole_scans") or conversion.get("keep_neighbours"):

@@ -8,6 +8,7 @@ from nnunetv2_alkunet.imaging.dicom import DicomSeries, find_ct_series, holds_di
 from nnunetv2_alkunet.imaging.gaps import GapError, require_no_gap
 from nnunetv2_alkunet.imaging.geometry import Box, Grid, Scan, Volume, nested
 from nnunetv2_alkunet.imaging.hounsfield import AIR_HU, require_hounsfield
+from nnunetv2_alkunet.imaging.lungs import find_lungs
 from nnunetv2_alkunet.imaging.reading import (
     image_name,
     open_scan,
@@ -18,4 +19,5 @@ from nnunetv2_alkunet.imaging.reading import (
 )
 from nnunetv2_alkunet.imaging.writing import write_volume, written_image
 
-__all__ = ["Grid", "Volume", "crop", "open_scan", "read_volume", "write_volume"]  # the others serve the package itself
+# The others serve the package itself.
+__all__ = ["Grid", "Volume", "crop", "find_lungs", "open_scan", "read_volume", "write_volume"]

@@ -17,7 +17,6 @@ from nnunetv2_alkunet.imaging.structures import Drawn, Names, Structure, choose
 
 MAX_NODULES, MAX_NODULE_ML = 1000, 750
 _HIGHEST_VALUE, _SCALING_ERROR = 2**15 - 1, 0.02
-_LUNA16_LUNGS, _LUNA16_TRACHEA = (3, 4), 5
 TOUCHING = np.ones((3, 3, 3), bool)  # voxels that meet at a corner are of one piece
 
 
@@ -184,15 +183,3 @@ def the_only(files: Sequence[Path], what: str) -> Path:
     if len(files) > 1:
         raise AlkunetError(f"{files[0]} and {files[1]} could both be {what}. Move one of them out.")
     return files[0]
-
-
-def read_lungs(file: Path, grid: Grid) -> Volume:
-    """Any value above 0 is lung, except in LUNA-16's coding, where 3 and 4 are and 5 is the trachea."""
-    values_zyx = read_mask(file, grid)
-    lungs_zyx = values_zyx > 0
-    if not lungs_zyx.any():
-        raise AlkunetError(f"{file} is an empty lung mask, and would blank the whole scan. Replace it.")
-    values = values_zyx[lungs_zyx]
-    if values.min() in _LUNA16_LUNGS and values.max() == _LUNA16_TRACHEA:
-        lungs_zyx &= values_zyx != _LUNA16_TRACHEA
-    return Volume(lungs_zyx, grid)

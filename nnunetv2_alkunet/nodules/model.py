@@ -4,12 +4,16 @@ import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 from pathlib import Path
+from threading import Lock
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.onnx_session import open_session
-from nnunetv2_alkunet.imaging.cropping import middle_of
+from nnunetv2_alkunet.imaging import Scan, Volume
+from nnunetv2_alkunet.imaging.cropping import crop, middle_of
+from nnunetv2_alkunet.imaging.lungs import blank, lungs_to_keep
 from nnunetv2_alkunet.nodules.card import CT_SCHEME, METADATA_KEY, Card
 
 BUILT_IN = Path(__file__).with_name("built_in.onnx")
@@ -30,14 +34,23 @@ class ExportedModel:
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise AlkunetError(f"{self.source} is no ONNX model, or is cut short ({error}). Export it again.") from None
         self.card = Card.from_json(self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, ""), self.source)
+        self._lungs: WeakKeyDictionary[Scan, Scan | None] = WeakKeyDictionary()
+        self._lock = Lock()
+
+    def view(self, scan: Scan, centre_xyz_mm: np.ndarray, zoom_steps: int = 0) -> Volume:
+        """A crop as the converter would make it for this model. A scan's lungs are found once, while it is open."""
+        spacing_xyz_mm = np.multiply(self.card.spacing_xyz_mm, self.card.zoom.factor**zoom_steps)
+        view = crop(scan, centre_xyz_mm, size=self.card.size_xyz, spacing_mm=spacing_xyz_mm)
+        if self.card.lung_masked:
+            with self._lock:
+                if scan not in self._lungs:
+                    self._lungs[scan] = lungs_to_keep(scan)
+            if lungs := self._lungs[scan]:
+                blank(view, lungs)
+        return view
 
     def require_plain_ct(self) -> None:
         """Refuse a model that would misread a CT as it comes from the scanner."""
-        if self.card.lung_masked:
-            raise AlkunetError(
-                f"{self.source} was trained on lung-masked crops, and has never seen a chest wall. "
-                "Use a model of a dataset that was converted without --lung-masks."
-            )
         if list(self.card.normalization) != [CT_SCHEME]:
             raise AlkunetError(
                 f"{self.source} takes channels normalised by {', '.join(self.card.normalization)}, not one CT in HU. "

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
-from nnunetv2_alkunet.imaging import Box, Scan, Volume, crop, nested, resample
+from nnunetv2_alkunet.imaging import Box, Scan, Volume, nested, resample
 from nnunetv2_alkunet.imaging.masks import TOUCHING
 from nnunetv2_alkunet.nodules.model import ExportedModel
 
@@ -58,7 +58,7 @@ def outline_at(
         proposal = _settle(model, scan, click_xyz_mm, zoom_steps)
         if proposal and (proposal.confidence is None or proposal.confidence >= least_confidence):
             return _put_back(proposal, scan)
-        if np.mean(_view(model, scan, click_xyz_mm, zoom_steps).voxels_zyx > DENSE_HU) < DENSE_SHARE:
+        if np.mean(model.view(scan, click_xyz_mm, zoom_steps).voxels_zyx > DENSE_HU) < DENSE_SHARE:
             break
     return None
 
@@ -67,7 +67,7 @@ def _settle(model: ExportedModel, scan: Scan, click_xyz_mm: np.ndarray, zoom_ste
     """Move and zoom until the nodule sits whole in the middle. The last look is mirrored, and must agree."""
     centre_xyz_mm, mirrored, zoom = click_xyz_mm, False, model.card.zoom
     for looks_left in reversed(range(MOST_LOOKS)):
-        view = _view(model, scan, centre_xyz_mm, zoom_steps)
+        view = model.view(scan, centre_xyz_mm, zoom_steps)
         proposal = _look(model, view, click_xyz_mm, mirrored=mirrored or not looks_left)
         if proposal is None:
             break
@@ -86,11 +86,6 @@ def _settle(model: ExportedModel, scan: Scan, click_xyz_mm: np.ndarray, zoom_ste
         centre_xyz_mm, mirrored = grid.to_point_mm((first + last) / 2), mirrored or bool(is_settled)
         zoom_steps = min(max(zoom_steps + more_steps, 0), zoom.most_steps)
     return proposal
-
-
-def _view(model: ExportedModel, scan: Scan, centre_xyz_mm: np.ndarray, zoom_steps: int) -> Volume:
-    spacing_xyz_mm = np.multiply(model.card.spacing_xyz_mm, model.card.zoom.factor**zoom_steps)
-    return crop(scan, centre_xyz_mm, size=model.card.size_xyz, spacing_mm=spacing_xyz_mm)
 
 
 def _look(model: ExportedModel, view: Volume, click_xyz_mm: np.ndarray, *, mirrored: bool) -> _Proposal | None:

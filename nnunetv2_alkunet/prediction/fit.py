@@ -1,20 +1,19 @@
 """Whether an image is of the kind that a model was trained on. On any other it marks nonsense, and looks sure."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
 from nnunetv2_alkunet.core.errors import AlkunetError
-from nnunetv2_alkunet.imaging import AIR_HU, Grid, Volume, require_hounsfield
+from nnunetv2_alkunet.imaging import Grid, Volume, require_hounsfield
+from nnunetv2_alkunet.imaging.lungs import blank, lungs_to_keep
 from nnunetv2_alkunet.prediction.models import TrainedModel
 
 _DENSE_HU = -200
 _MOST_TIMES_A_CROP, _MOST_TIMES_THE_MEDIAN = 2, 3
-_MOST_DENSE_ML = 600  # more than the vessels of two lungs and a mass
-_MOST_DENSE_RIM_SHARE, _MOST_WITH_NOTHING_BLANK = 0.3, 0.1
 _ANYWAY = "--any-image predicts it all the same"
 
 
@@ -27,7 +26,7 @@ def require_units(image: np.ndarray, files: Sequence[Path], model: TrainedModel)
 
 
 def require_fit(image: np.ndarray, spacing_mm: Sequence[float], file: Path, model: TrainedModel) -> None:
-    """Refuse a whole scan for a model of crops, and an unmasked image for a model of masked lungs."""
+    """Refuse a whole scan for a model of crops."""
     extent_mm, trained_mm = np.sort(np.multiply(image.shape[1:], spacing_mm)), np.sort(model.usual_extent_mm)
     most = _MOST_TIMES_A_CROP if model.conversion else _MOST_TIMES_THE_MEDIAN
     is_flat = 1 in image.shape[1:]
@@ -38,19 +37,24 @@ def require_fit(image: np.ndarray, spacing_mm: Sequence[float], file: Path, mode
             "Use alkunet export and then alkunet segment --model with a point for each nodule, or train on a dataset "
             "converted with --whole-scans; {}".format(file, *sizes, _ANYWAY)
         )
-    if model.conversion.get("lung_masks") and _shows_chest_wall(image[0], math.prod(spacing_mm)):
-        raise AlkunetError(
-            f"{file} shows tissue outside the lungs, and the model was trained with all of that blanked. Set it to "
-            f"{AIR_HU} HU, as alkunet convert --lung-masks does, or use a model trained without lung masks; {_ANYWAY}"
-        )
 
 
-def _shows_chest_wall(hu_zyx: np.ndarray, voxel_mm3: float) -> bool:
-    """A crop from deep within a lung is the same with and without the mask, and passes."""
-    if np.count_nonzero(hu_zyx > _DENSE_HU) * voxel_mm3 > 1000 * _MOST_DENSE_ML:
-        return True
-    rim = np.concatenate([hu_zyx.take([0, -1], axis).ravel() for axis in range(3)])
-    dense_share = np.mean(rim > _DENSE_HU)
-    if _MOST_WITH_NOTHING_BLANK < dense_share <= _MOST_DENSE_RIM_SHARE:
-        return not ndimage.binary_erosion(hu_zyx == AIR_HU, np.ones((3, 3, 3))).any()
-    return bool(dense_share > _MOST_DENSE_RIM_SHARE)
+def masked_as_trained(
+    image: np.ndarray, properties: Mapping[str, Any], file: Path, model: TrainedModel, *, any_image: bool
+) -> np.ndarray:
+    """For a model of masked lungs, a copy with all but the lungs blanked. `properties` come from nnU-Net's reader."""
+    if not model.conversion.get("lung_masks"):
+        return image
+    grid = Grid.at(image.shape[:0:-1], properties["spacing"][::-1])
+    if len(direction := properties.get("sitk_stuff", {}).get("direction", ())) == len(grid.direction):
+        grid = replace(grid, direction=tuple(direction))
+    try:
+        lungs = lungs_to_keep(Volume(image[0], grid), file)
+    except AlkunetError:
+        if not any_image:
+            raise
+        lungs = None
+    if lungs:
+        image = image.copy()
+        blank(Volume(image[0], grid), lungs)
+    return image

@@ -21,7 +21,7 @@ from nnunetv2_alkunet.imaging.geometry import MAX_VOXELS
 from nnunetv2_alkunet.imaging.image_files import require_finite
 from nnunetv2_alkunet.imaging.reading import IMAGE_ENDINGS, open_image
 from nnunetv2_alkunet.imaging.scan_folders import find_scans
-from nnunetv2_alkunet.prediction.fit import require_fit, require_units
+from nnunetv2_alkunet.prediction.fit import masked_as_trained, require_fit, require_units
 from nnunetv2_alkunet.prediction.models import TrainedModel
 from nnunetv2_alkunet.prediction.pipeline import Prepared
 
@@ -95,9 +95,10 @@ def prepare(name: str, case: Case, models: Sequence[TrainedModel], *, any_image:
         if not any_image:
             require_units(image, files, model)
             require_fit(image, properties["spacing"], files[0], model)
+        shown = masked_as_trained(image, properties, files[0], model, any_image=any_image)
         preprocessor = model.configuration.preprocessor_class(verbose=False)
         data, _, record = preprocessor.run_case_npy(
-            image, None, dict(properties), model.plans, model.quick_configuration, model.dataset_json
+            shown, None, dict(properties), model.plans, model.quick_configuration, model.dataset_json
         )
         prepared.append(Prepared(data, record))
     return prepared

@@ -115,7 +115,9 @@ def _cross_validate(model_dir: Path, checkpoint: str, data: TrainingData, **opti
     data.require_crops()
     rows: list[validation.Row] = []
     for file, cases in {file: data.held_out(file) for file in files}.items():
-        model = ExportedModel(with_card(*to_graph([file], **options)))
+        graph, card = to_graph([file], **options)
+        needs_masking = card.lung_masked and not data.is_lung_masked
+        model = ExportedModel(with_card(graph, replace(card, lung_masked=needs_masking)))
         model.require_plain_ct()
         (fold,) = model.card.folds
         for case in tqdm(cases, f"fold {fold}", leave=False, unit="case", disable=None):

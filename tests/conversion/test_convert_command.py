@@ -6,7 +6,9 @@ import pytest
 from typer.testing import CliRunner
 
 from nnunetv2_alkunet.cli.main import app
-from tests.conversion.helpers import FIRST
+from nnunetv2_alkunet.core.tables import read_table
+from nnunetv2_alkunet.imaging import AIR_HU, read_volume
+from tests.conversion.helpers import FIRST, download
 
 
 def run(*words):
@@ -16,6 +18,18 @@ def run(*words):
 def recorded(raw):
     (file,) = raw.glob("*/dataset.json")
     return json.loads(file.read_text())["conversion"]
+
+
+@pytest.mark.parametrize("options", ["luna16 --size 48", "luna16 --whole-scans", "lidc --size 48"])
+def test_lungs_are_found_without_masks(luna, raw, tmp_path, options):
+    kind, *words = options.split()
+    scans = luna if kind == "luna16" else download(luna, tmp_path / "lidc", range(len(list(luna.glob("sub*/*.mhd")))))
+    result = run(kind, scans, "--xml", luna / "xml", "-d", 16, "--lung-masks", "auto", "--workers", 1, *words)
+    assert result.exit_code == 0
+    assert recorded(raw)["lung_masks"] is True
+    rows = read_table(next(raw.glob("*/cases.csv")), ["case"])
+    assert all(int(row["blanked_voxels"]) < 0.1 * int(row["nodule_voxels"]) for row in rows)
+    assert all((read_volume(file).voxels_zyx == AIR_HU).any() for file in raw.glob("*/imagesTr/*"))
 
 
 def test_the_options_reach_the_dataset(luna, raw):

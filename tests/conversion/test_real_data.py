@@ -20,7 +20,8 @@ from nnunetv2_alkunet import AlkunetError
 from nnunetv2_alkunet.core.tables import read_table, write_table
 from nnunetv2_alkunet.formats.points import read_annotations
 from nnunetv2_alkunet.imaging import Grid, Volume, open_scan, read_volume, write_volume
-from nnunetv2_alkunet.imaging.masks import read_lungs, read_pieces
+from nnunetv2_alkunet.imaging.lungs import read_lungs
+from nnunetv2_alkunet.imaging.masks import read_pieces
 from tests.conversion.helpers import assert_same_crops, image_of, label_of, rows_of
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from dataset_conversion.phantoms import write_phantom_luna16
 from nnunetv2_alkunet.core.tables import write_table
 from tests.docs.scripts import ROOT, run_script
 from tests.nnunet import Workspace
@@ -40,7 +41,9 @@ def tables_in(text):
     return [line for line in text.splitlines() if line.startswith("|")]
 
 
-@pytest.mark.parametrize(("script", "page"), [("results", "results"), ("segmenting_cubes", "model-card")])
+@pytest.mark.parametrize(
+    ("script", "page"), [("results", "results"), ("segmenting_cubes", "model-card"), ("lungs", "data")]
+)
 def test_the_manuals_scores_are_those_that_the_kept_files_give(script, page, capsys):
     text = (ROOT / f"docs/{page}.md").read_text("utf-8")
     command = re.search(rf"python (benchmarks/{script}\.py[^`]*)`", text)[1]
@@ -48,6 +51,13 @@ def test_the_manuals_scores_are_those_that_the_kept_files_give(script, page, cap
     rows = [row for row in tables_in(capsys.readouterr().out) if re.search(r"\d\.\d", row)]
     assert len(rows) >= 10
     assert [row for row in rows if row.split("|", 2)[2].replace("|  |", "| |") not in text] == []
+
+
+def test_lungs_are_scored_against_a_phantoms_mask(tmp_path, capsys):
+    write_phantom_luna16(luna := tmp_path / "luna", scans=1)
+    sources = ["--luna16", luna / "subset0", "--xml", luna / "xml", "--luna16-masks", luna / "seg-lungs-LUNA16"]
+    run_script("benchmarks/lungs.py", *sources, "--results", tmp_path)
+    assert float(tables_in(capsys.readouterr().out)[2].split("|")[3]) > 90
 
 
 def test_the_picture_is_drawn(tmp_path):

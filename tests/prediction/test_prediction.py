@@ -10,7 +10,7 @@ import torch
 from nnunetv2_alkunet import ALKUNet, AlkunetError, predict
 from nnunetv2_alkunet.core.outputs import Outputs
 from nnunetv2_alkunet.core.threads import forked
-from nnunetv2_alkunet.imaging import Grid, Volume, read_volume, write_volume
+from nnunetv2_alkunet.imaging import Grid, Volume, find_lungs, read_volume, write_volume
 from nnunetv2_alkunet.prediction import runner
 from tests.conversion.helpers import contents
 from tests.imaging.oddities import NOT_HU, WALL_FROM, assert_placed_alike, chest_wall, register
@@ -251,13 +251,29 @@ def test_a_model_of_crops_is_not_slid_over_a_whole_scan(trained, tmp_path, conve
     assert result.written == ["slab"]
 
 
-def test_a_lung_masked_model_takes_only_masked_images(trained, tmp_path):
-    plain = chest_wall().voxels_zyx
-    write_case(tmp_path / "in", "plain", plain, 0.4)
-    write_case(tmp_path / "in", "masked", np.where(np.arange(plain.shape[2]) >= WALL_FROM, np.int16(-1024), plain), 0.4)
-    result = predict(tmp_path / "in", tmp_path / "out", lung_model(trained, tmp_path, lung_masks=True), **QUICK)
-    assert result.written == ["masked"]
-    assert "--lung-masks" in result.failed["plain"]
+def test_a_lung_masked_model_sees_an_image_as_the_converter_would_mask_it(trained, tmp_path):
+    plain = Volume(chest_wall().voxels_zyx, Grid((64, 64, 24), (0.4,) * 3))
+    images = {
+        "plain": plain.voxels_zyx,
+        "masked": np.where(find_lungs(plain).voxels_zyx, plain.voxels_zyx, np.int16(-1024)),
+        "no_lung": np.where(plain.voxels_zyx < -400, np.int16(-1000), np.int16(40)),
+    }
+    assert (images["masked"][..., WALL_FROM + 12 :] == -1024).all()
+    for case, hu_zyx in images.items():
+        write_case(tmp_path / "in", case, hu_zyx, 0.4)
+        write_volume(plain, tmp_path / f"in/{case}_0001.nii.gz")
+    model = lung_model(trained, tmp_path, lung_masks=True)
+    result = predict(tmp_path / "in", tmp_path / "out", model, save_probabilities=True, **QUICK)
+    assert list(result.failed) == ["no_lung"]
+    predict(tmp_path / "in", tmp_path / "as_is", trained.model(1), save_probabilities=True, any_image=True, **QUICK)
+
+    def probabilities(name):
+        return np.load(tmp_path / f"{name}.npz")["probabilities"]
+
+    for name in ("out/plain", "out/masked"):
+        np.testing.assert_allclose(probabilities(name), probabilities("as_is/masked"), atol=1e-5)
+    assert not np.allclose(probabilities("as_is/plain"), probabilities("as_is/masked"), atol=1e-5)
+    assert predict(tmp_path / "in", tmp_path / "all", model, any_image=True, **QUICK).failed == {}
 
 
 def test_an_older_folder_swapped_in_is_predicted_again(trained, images, tmp_path):

@@ -89,13 +89,12 @@ def with_metadata(**entries):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (threshold_model(lung_masked=True), "lung-masked crops"),
         (threshold_model(normalization=["ZScoreNormalization"]), "not one CT in HU"),
         (threshold_model()[:100], "no ONNX model"),
         (with_metadata(), "no card"),
         (with_metadata(alkunet=json.dumps({"format_version": 99})), "Upgrade"),
     ],
-    ids=["lung-masked", "z-score", "cut", "foreign", "later"],
+    ids=["z-score", "cut", "foreign", "later"],
 )
 def test_bad_models(refused, scan_file, model_file, content, message):
     model_file.write_bytes(content)

@@ -96,7 +96,7 @@ def test_a_changed_split_neither_hides_training_patients_nor_scores_on_them(work
         export(folder, tmp_path / "b.onnx", folds=[0], cross_validate=True)
 
 
-def test_transposed_plans_lung_masks_and_a_missing_dataset(folder, tmp_path, monkeypatch, run, scan_file):
+def test_transposed_plans_lung_masks_and_a_missing_dataset(folder, tmp_path, monkeypatch):
     copy = shutil.copytree(folder, tmp_path / "model")
     plans, dataset = (json.loads((copy / name).read_text()) for name in ("plans.json", "dataset.json"))
     plans.update(transpose_forward=[2, 0, 1], transpose_backward=[1, 2, 0])
@@ -113,8 +113,23 @@ def test_transposed_plans_lung_masks_and_a_missing_dataset(folder, tmp_path, mon
     assert (card.scores["Dice"], card.scores["cases"]) == (0.75, 3)
     logits = ExportedModel(tmp_path / "turned.onnx").logits(noise(card)[None, None])[0]
     assert np.allclose(logits, in_pytorch(copy, noise(card), [0]), atol=1e-3)
-    with pytest.raises(AlkunetError, match="lung-masked"):
-        run(scan_file, FIRST, model=tmp_path / "turned.onnx")
+    assert card.lung_masked
+
+
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_a_lung_masked_model_is_cross_validated_on_crops_that_are_masked_once(
+    workspace, folder, tmp_path, monkeypatch, is_masked
+):
+    model, raw = (
+        shutil.copytree(folder, tmp_path / "model"),
+        shutil.copytree(*workspace.raw.iterdir(), tmp_path / "raw"),
+    )
+    for file in [model / "dataset.json", *[raw / "dataset.json"] * is_masked]:
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"conversion": {"lung_masks": True}}))
+    searched = []
+    monkeypatch.setattr("nnunetv2_alkunet.nodules.model.lungs_to_keep", searched.append)
+    card = export(model, tmp_path / "masked.onnx", folds=[0], dataset=raw, cross_validate=True)
+    assert (card.lung_masked, card.scores["cases"], bool(searched)) == (True, 2, not is_masked)
 
 
 def test_refusals_leave_the_file_as_it_was(folder, tmp_path):
