@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from nnunetv2_alkunet.core.errors import last_line
+from nnunetv2_alkunet.network.cpu import CPU
 from nnunetv2_alkunet.network.operations import PLAIN, TRACED, Operations
 
 OLDEST_CARD_FOR_TRITON = (8, 0)
@@ -25,12 +26,22 @@ def operations_for(image: Tensor) -> Operations:
         from nnunetv2_alkunet.network.kernels import TRITON
 
         return TRITON
-    return PLAIN
+    in_float32 = image.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return CPU if in_float32 and is_tuned_cpu(image.device) else PLAIN
+
+
+def is_tuned_cpu(device: torch.device) -> bool:
+    """Whether `device` is the CPU, and its own operations are wanted."""
+    return _tuning_is_on() and device.type == "cpu"
 
 
 def has_kernels(device: torch.device) -> bool:
-    """Whether the Triton kernels serve `device`. `ALKUNET_KERNELS=0` turns them off."""
-    return os.environ.get("ALKUNET_KERNELS") != "0" and triton_runs_on(device)
+    """Whether the Triton kernels serve `device`."""
+    return _tuning_is_on() and triton_runs_on(device)
+
+
+def _tuning_is_on() -> bool:
+    return os.environ.get("ALKUNET_KERNELS") != "0"
 
 
 def triton_runs_on(device: torch.device) -> bool:

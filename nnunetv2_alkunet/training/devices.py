@@ -1,11 +1,16 @@
 """The processor or GPU that the work runs on."""
 
+import ctypes
+import platform
+
 import numpy as np
 import psutil
 import torch
 from torch import Tensor
 
 from nnunetv2_alkunet.core.errors import AlkunetError
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # settings of glibc's `mallopt`
 
 
 def check_device(device: torch.device, option: str) -> None:
@@ -21,6 +26,16 @@ def free_bytes(device: torch.device) -> int:
         reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + reusable
     return psutil.virtual_memory().available
+
+
+def keep_freed_memory() -> None:
+    """Have this process reuse the memory that it frees.
+
+    glibc gives large blocks back to the system at once. Each step would then wait while its pages are cleared anew.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for setting, value in ((M_TRIM_THRESHOLD, -1), (M_MMAP_MAX, 0)):
+            ctypes.CDLL(None).mallopt(setting, value)
 
 
 def to_device(array: np.ndarray | Tensor, device: torch.device) -> Tensor:

@@ -6,8 +6,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from nnunetv2_alkunet.network.choice import is_tuned_cpu
 from nnunetv2_alkunet.training.captured import Captured
-from nnunetv2_alkunet.training.devices import mixed_precision
+from nnunetv2_alkunet.training.devices import keep_freed_memory, mixed_precision
 from nnunetv2_alkunet.training.recipe import Recipe
 
 MAX_GRADIENT_NORM = 12  # nnU-Net's
@@ -59,6 +60,8 @@ class TrainingStep:
     ) -> None:
         self._network, self._loss, self._optimizer, self._scale = network, loss, optimizer, scale
         self._parameters = list(network.parameters())
+        if is_tuned_cpu(scale.factor.device):
+            keep_freed_memory()
         # Two records, so that the exchange between ranks stays outside both.
         self._differentiate = Captured(self._loss_and_gradients, enabled=capture)
         self._descend = Captured(self._clip_and_update, enabled=capture)
