@@ -65,7 +65,7 @@ class Cost(NamedTuple):
 
 
 class CpuTraining:
-    """The one training run of a worker process, on augmented cases of noise."""
+    """The one training run of a worker process, on augmented cases of a ball in noise."""
 
     @classmethod
     def start(cls, width: int, size_zyx: Sequence[int], batch: int, threads: int, kernels: str) -> None:
@@ -73,7 +73,8 @@ class CpuTraining:
         torch.set_num_threads(threads)
         torch.manual_seed(0)
         device, images = torch.device("cpu"), np.random.default_rng(0).normal(size=(batch, 1, *size_zyx))
-        cases = ResidentCases([Case(image, image[0] > 1, [np.argwhere(image[0] > 1)]) for image in images], device)
+        ball = min(size_zyx) / 5 > np.linalg.norm(np.indices(size_zyx).T - np.divide(size_zyx, 2), axis=-1).T
+        cases = ResidentCases([Case(image + ball, ball, [np.argwhere(ball)]) for image in images], device)
         sampling = AugmentedSampling(
             patch_zyx=size_zyx,
             foreground_share=0.33,

@@ -1,6 +1,6 @@
 """The few operations that the network is written in, as plain PyTorch.
 
-These are the definitions. `kernels` computes the same functions faster on a GPU; a network
+These are the definitions. `kernels` computes the same functions faster on a GPU, and `cpu` on a CPU; a network
 picks one set for a whole forward pass and hands it to its blocks. Tensors are (batch, channels, z, y, x) throughout.
 """
 

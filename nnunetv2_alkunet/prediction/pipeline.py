@@ -73,7 +73,7 @@ def predict_cases(
         return ((case, prepared) for case, prepared in zip(cases, results, strict=True) if prepared)
 
     def logits_of(index: int) -> Iterator[Tensor]:
-        window = SlidingWindow(models[index], device, step=step, mirror=mirror, expected_cases=len(cases))
+        window = SlidingWindow(models[index], device, step=step, mirror=mirror)
         return window.logits_of(prepared[index].image for _, prepared in copies[index])
 
     ahead = min(MOST_CASES_AHEAD, max(2, VOXELS_AHEAD // max(1, largest_voxels)))

@@ -51,10 +51,8 @@ class _Canvas:
 class SlidingWindow:
     """Logits on the preprocessed grid, as `nnUNetPredictor` gives them but summed in float32."""
 
-    def __init__(
-        self, model: TrainedModel, device: torch.device, *, step: float, mirror: bool, expected_cases: int
-    ) -> None:
-        self._model, self._device, self._step, self._expected_cases = model, device, step, expected_cases
+    def __init__(self, model: TrainedModel, device: torch.device, *, step: float, mirror: bool) -> None:
+        self._model, self._device, self._step = model, device, step
         planned = tuple(model.configuration.patch_size)
         self._patch = (1,) * (3 - len(planned)) + planned  # a 2-D model takes each slice as a tile
         axes = [axis + 2 for axis in model.mirror_axes] if mirror else []
@@ -74,9 +72,8 @@ class SlidingWindow:
         tiles = all_tiles()
         if not (first := list(islice(tiles, 1))):
             return
-        expected = self._expected_cases * unfinished[0].tiles_left * len(self._flips)
         shape = (model.channels, *model.configuration.patch_size)
-        runner = BatchRunner(model.networks, shape, self._device, expected_patches=expected)
+        runner = BatchRunner(model.networks, shape, self._device)
         queue = chain(first, tiles)
         while batch := list(islice(queue, max(1, runner.batch_size // len(self._flips)))):
             patches = torch.stack([canvas.image[window] for canvas, window in batch]).to(self._device)

@@ -100,6 +100,11 @@ def test_prediction_is_timed_beside_nnunets(forked, capsys):
     assert "`nnUNetv2_predict`" in tables_in(capsys.readouterr().out)[-1]
 
 
+def test_a_cpu_step_is_timed_beside_plain_layers(capsys):
+    run_script("benchmarks/cpu_step.py", "--widths", 2, "--sizes", "12x16x20", "--batch", 2, "--steps", 1)
+    assert "| Width 2, batch 2, 12×16×20 | plain layers |" in tables_in(capsys.readouterr().out)[-1]
+
+
 def test_a_command_is_timed(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     assert not import_module("timing").timed(["alkunet", "--version"], tmp_path / "log", {}).lower_bound

@@ -9,7 +9,7 @@ from torch import nn
 from nnunetv2_alkunet.network import ALKUNet
 from nnunetv2_alkunet.network.attention import InvertedBottleneck
 from nnunetv2_alkunet.network.choice import operations_for
-from nnunetv2_alkunet.network.cpu import CPU, dense
+from nnunetv2_alkunet.network.cpu import CPU, dense, pairs, rows, winograd
 from nnunetv2_alkunet.network.decoder import ResidualBlock, UpBlock
 from nnunetv2_alkunet.network.operations import PLAIN
 
@@ -22,7 +22,8 @@ def _seeded(monkeypatch):
 
 @pytest.fixture(params=[8, 16], ids=["AVX2", "AVX-512"])
 def _either_vector(request, monkeypatch):
-    monkeypatch.setattr(dense, "LANES", request.param)
+    for module in (dense, pairs):
+        monkeypatch.setattr(module, "LANES", request.param)
 
 
 def error(actual, expected):
@@ -51,7 +52,7 @@ def forward(ops, module, *inputs):
     return module(*inputs, ops)
 
 
-@pytest.mark.parametrize("size", [(1, 1, 2), (2, 5, 3), (9, 10, 12)])
+@pytest.mark.parametrize("size", [(1, 1, 2), (2, 5, 3), (9, 10, 12), (1, 2, rows.LONGEST_ROW + 1)])
 @pytest.mark.parametrize(("side", "dilation", "channels"), [(1, 1, 1), (3, 1, 36), (5, 2, 8), (7, 3, 5), (9, 4, 3)])
 def test_depthwise(side, dilation, channels, size):
     layer = nn.Conv3d(channels, channels, side, padding=side // 2 * dilation, dilation=dilation, groups=channels)
@@ -64,7 +65,7 @@ def test_selection_conv(size):
 
 
 @pytest.mark.usefixtures("_either_vector")
-@pytest.mark.parametrize("size", [(1, 1, 2), (3, 4, 5), (8, 5, 6)])
+@pytest.mark.parametrize("size", [(1, 1, 2), (3, 4, 5), (8, 5, 6), (15, 13, 11), (16, 13, 10)])
 @pytest.mark.parametrize(("inputs", "outputs"), [(1, 8), (8, 8), (16, 8), (8, 2), (3, 4), (16, 16), (72, 36)])
 @pytest.mark.parametrize("side", [1, 3])
 def test_dense_conv(side, inputs, outputs, size):
@@ -72,7 +73,21 @@ def test_dense_conv(side, inputs, outputs, size):
     check(lambda ops, layer, x: ops.conv(x, layer), layer, (2, inputs, *size))
 
 
-@pytest.mark.parametrize("size", [(3, 5, 5), (4, 6, 8)])
+@pytest.mark.parametrize(("batch", "depth", "tiles_a_part"), [(1, 4, 2), (2, 20, 2), (2, 28, 3), (5, 8, 4)])
+@pytest.mark.parametrize(("inputs", "outputs"), [(1, 4), (4, 36), (32, 32)])
+def test_winograd_in_any_parts(monkeypatch, inputs, outputs, batch, depth, tiles_a_part):
+    floats_a_tile = 4 * 3 * 6 * max(inputs, outputs)
+    monkeypatch.setattr(winograd, "PART", -(-tiles_a_part * floats_a_tile // torch.get_num_threads()))
+
+    def convolve(ops, layer, x):
+        if ops is PLAIN:
+            return layer(x)
+        return winograd.Winograd.apply(x.movedim(1, -1).contiguous(), layer.weight).movedim(-1, 1)
+
+    check(convolve, nn.Conv3d(inputs, outputs, 3, padding=1, bias=False), (batch, inputs, depth, 3, 6))
+
+
+@pytest.mark.parametrize("size", [(2, 3, 3), (7, 7, 7), (4, 8, 12)])
 @pytest.mark.parametrize("channels", [1, 8, 36, 144])
 def test_instance_norms(channels, size):
     shape = (2, channels, *size)
@@ -104,16 +119,17 @@ def test_up_block(channels, width):
     ],
     ids=str,
 )
-def test_each_ablation_is_the_same_function(keywords):
+@pytest.mark.parametrize("batch", [1, 2])
+def test_each_ablation_is_the_same_function(keywords, batch):
     """In float64 on both sides, since rounding moves a few voxels across LeakyReLU's kink."""
     network = ALKUNet(2, 3, **{"width": 3, **keywords})
-    check(forward, network, (2, 2, 13, 16, 21), dtype=torch.float64, tolerance=1e-7)
+    check(forward, network, (batch, 2, 13, 16, 21), dtype=torch.float64, tolerance=1e-7)
 
 
-@pytest.mark.parametrize("width", [8, 16])
-def test_network_is_as_exact_as_plain_layers(width):
-    network = ALKUNet(width=width).to(memory_format=torch.channels_last_3d)
-    image = torch.randn(1, 1, 24, 32, 19)
+@pytest.mark.parametrize("batch", [1, 2])
+def test_network_in_float32(batch):
+    network = ALKUNet(width=8).to(memory_format=torch.channels_last_3d)
+    image = torch.randn(batch, 1, 14, 32, 19)
 
     def results(network, image, ops):
         logits = network(image, ops)
@@ -121,13 +137,13 @@ def test_network_is_as_exact_as_plain_layers(width):
         return logits, torch.cat([each.flatten() for each in torch.autograd.grad(loss, list(network.parameters()))])
 
     logits, gradients = map(error, results(network, image, CPU), results(network.double(), image.double(), PLAIN))
-    print(logits, gradients)
     assert logits < 1e-5
     assert gradients < 1e-3
 
 
-def test_a_blank_image_is_not_magnified():
-    block, image = ResidualBlock(1, 8), torch.full((1, 1, 32, 32, 32), -2.7)
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_blank_image_is_not_magnified(batch):
+    block, image = ResidualBlock(1, 8), torch.full((batch, 1, 32, 32, 32), -2.7)
     assert (block(image, CPU) - block.double()(image.double(), PLAIN)).abs().max() < 1e-3
 
 

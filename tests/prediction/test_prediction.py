@@ -8,10 +8,13 @@ import SimpleITK as sitk
 import torch
 
 from nnunetv2_alkunet import ALKUNet, AlkunetError, predict
+from nnunetv2_alkunet.core.onnx_session import open_session
 from nnunetv2_alkunet.core.outputs import Outputs
 from nnunetv2_alkunet.core.threads import forked
 from nnunetv2_alkunet.imaging import Grid, Volume, find_lungs, read_volume, write_volume
+from nnunetv2_alkunet.network.operations import PLAIN
 from nnunetv2_alkunet.prediction import runner
+from nnunetv2_alkunet.prediction.onnx_graph import to_onnx
 from tests.conversion.helpers import contents
 from tests.imaging.oddities import NOT_HU, WALL_FROM, assert_placed_alike, chest_wall, register
 from tests.nnunet import STOCK_TRAINER, TRAINER
@@ -184,30 +187,30 @@ class Doubling(torch.nn.Module):
 
 def test_batch_shrinks_when_memory_runs_out():
     patches = torch.randn(11, 1, 2, 2, 2)
-    run = runner.BatchRunner([Doubling(3), Doubling(3)], patches.shape[1:], torch.device("cpu"), expected_patches=11)
+    run = runner.BatchRunner([Doubling(3), Doubling(3)], patches.shape[1:], torch.device("cpu"))
     run.batch_size = 8
     assert torch.equal(run(patches), 2 * patches)
     assert run.batch_size == 2
     with pytest.raises(AlkunetError, match="one patch does not fit"):
-        runner.BatchRunner([Doubling(0)], patches.shape[1:], torch.device("cpu"), expected_patches=11)(patches)
+        runner.BatchRunner([Doubling(0)], patches.shape[1:], torch.device("cpu"))(patches)
 
 
-def test_large_cpu_job_runs_in_onnx_runtime_with_the_same_logits():
-    networks, patches = [ALKUNet(2, 3, width=3) for _ in range(2)], torch.randn(2, 2, 18, 20, 33)
-    small, large = (
-        runner.BatchRunner(networks, patches.shape[1:], torch.device("cpu"), expected_patches=count)
-        for count in (2, 1000)
-    )
-    expected = small(patches)
-    for network in networks:
-        network.forward = None  # PyTorch is no longer asked
-    torch.testing.assert_close(large(patches), expected, atol=1e-3, rtol=0)
+def test_the_cpu_takes_small_patches_in_batches_with_the_same_logits():
+    networks, patches = [ALKUNet(2, 3, width=3) for _ in range(2)], torch.randn(3, 2, 18, 20, 33)
+    run = runner.BatchRunner(networks, patches.shape[1:], torch.device("cpu"))
+    assert run.batch_size > len(patches)
+    with torch.no_grad():
+        expected = torch.cat(
+            [(networks[0](patch, PLAIN) + networks[1](patch, PLAIN)) / 2 for patch in patches.split(1)]
+        )
+    torch.testing.assert_close(run(patches), expected, atol=1e-3, rtol=0)
 
 
 def test_a_blank_tile_gives_the_same_logits_in_onnx_runtime():
     torch.manual_seed(0)
     network, blank = ALKUNet(width=8).eval(), torch.full((1, 1, 48, 48, 48), -1.7034787)
-    logits = runner.BatchRunner([network], blank.shape[1:], torch.device("cpu"), expected_patches=1000)(blank)
+    session = open_session(to_onnx(network, blank.shape[1:]), 1)
+    logits = torch.from_numpy(session.run(None, {"image": blank.numpy()})[0])
     with torch.no_grad():
         torch.testing.assert_close(logits, network(blank), atol=1e-2, rtol=0)  # the plain graph is off by 6e-2
 

@@ -3,13 +3,14 @@
 Batch norm's kernels take the sums, a sample at a time, with each place in a run as a channel.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nnunetv2_alkunet.network.cpu.layout import as_runs, from_runs
+from nnunetv2_alkunet.network.cpu.layout import as_runs, column_sums, from_runs
 from nnunetv2_alkunet.network.operations import NORM_EPSILON
 
 
@@ -37,28 +38,25 @@ class InstanceNorm(torch.autograd.Function):
         of_total = torch.ops.aten.leaky_relu_backward(as_runs(gradient), as_runs(y), ctx.slope, True)
         of_inputs = []
         for x, mean, scale in zip(runs, ctx.means, ctx.scales, strict=True):
-            sums = torch.stack(
-                [each for sample in zip(of_total, x, mean[:, 0], scale[:, 0], strict=True) for each in _sums(*sample)]
-            )
-            along, level = (_pooled(sums.view(len(x), 2, -1), y.shape[1]) * (scale / -x.shape[1])).chunk(2, dim=1)
+            sums = _stacked(map(column_sums, of_total, x, mean[:, 0], scale[:, 0]))
+            # With g the total's gradient and n the norm of x, x's is (g - mean(g) - n mean(g n)) scale.
+            along, level = (_pooled(sums, y.shape[1]) * (scale / -x.shape[1])).chunk(2, dim=1)
             along = along * scale
             of_inputs.append(from_runs(torch.addcmul(level - mean * along, x, along).addcmul_(of_total, scale), y))
         return None, *of_inputs
 
 
 def _mean_and_scale(runs: Tensor, channels: int) -> tuple[Tensor, Tensor]:
-    moments = [each for sample in runs for each in torch.batch_norm_update_stats(sample, None, None, 0)]
-    means, variances = torch.stack(moments).view(len(runs), 2, -1).chunk(2, dim=1)
+    moments = _stacked(torch.batch_norm_update_stats(sample, None, None, 0) for sample in runs)
+    means, variances = moments.chunk(2, dim=1)
     mean = _pooled(means, channels)
     return mean, (_pooled(variances + (means - mean).square(), channels) + NORM_EPSILON).rsqrt()
 
 
-def _sums(gradient: Tensor, x: Tensor, mean: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
-    """Over the runs of one sample: the gradient times the normalised x, and the gradient alone."""
-    wanted = [False, True, True]
-    return torch.ops.aten.native_batch_norm_backward.default(
-        gradient, x, None, None, None, mean, scale, True, 0, wanted
-    )[1:]
+def _stacked(pairs: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
+    """(samples, 2, places)."""
+    rows = [row for pair in pairs for row in pair]
+    return torch.stack(rows).unflatten(0, (-1, 2))
 
 
 def _pooled(places: Tensor, channels: int) -> Tensor:

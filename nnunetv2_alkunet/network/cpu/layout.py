@@ -18,11 +18,6 @@ def channels_last(x: Tensor) -> Tensor:
     return stored(x.movedim(1, -1)).movedim(-1, 1)
 
 
-def regroup(x: Tensor, channels: int) -> Tensor:
-    """The same rows along x, cut into voxels of so many channels."""
-    return x.movedim(1, -1).reshape(len(x), *x.shape[2:4], -1, channels).movedim(-1, 1)
-
-
 def as_runs(x: Tensor) -> Tensor:
     """(batch, runs, the channels of several voxels), so that a loop over the last axis is long."""
     batch, channels, *size = x.shape
@@ -32,3 +27,9 @@ def as_runs(x: Tensor) -> Tensor:
 
 def from_runs(runs: Tensor, like: Tensor) -> Tensor:
     return runs.view(len(like), *like.shape[2:], -1).movedim(-1, 1)
+
+
+def column_sums(gradient: Tensor, x: Tensor, mean: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+    """Over the rows of two matrices, in one pass: gradient · (x − mean) · scale, and the gradient alone."""
+    arguments = gradient, x, None, None, None, mean, scale, True, 0, [False, True, True]
+    return torch.ops.aten.native_batch_norm_backward.default(*arguments)[1:]

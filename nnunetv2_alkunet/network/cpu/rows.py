@@ -6,11 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nnunetv2_alkunet.network.cpu.layout import stored
+from nnunetv2_alkunet.network.cpu.layout import channels_last, stored
+
+LONGEST_ROW = 48  # the work a voxel grows with the row
 
 
 def convolve_by_rows(x: Tensor, layer: nn.Conv3d) -> Tensor:
     """`layer`, which keeps the size, applied to x. The result is stored channels-first."""
+    if x.shape[-1] > LONGEST_ROW:
+        return stored(layer(channels_last(x)))
     assert layer.bias is not None
     (depth, height, width), side, dilation = x.shape[2:], layer.kernel_size[0], layer.dilation[0]
     # Taps that reach past the far edge from every voxel see only zeros.
