@@ -92,7 +92,7 @@ class ResidentCases:
             shares.append(torch.stack([below + 1 - position, position - below]).view(pair))
         voxel = self._flat(case, neighbours).flatten(0, 2)
         weight = (shares[0] * shares[1] * shares[2]).flatten(0, 2)
-        return (self._image[:, voxel] * weight).sum(1), _elected(self._labels[voxel], weight)
+        return (self._image[:, voxel] * weight).sum(1), VOTE[self.device.type](self._labels[voxel], weight)
 
     def _flat(self, case: np.ndarray, index_zyx: Sequence[Tensor]) -> Tensor:
         shape, first = self._each(self.shape_zyx[case]), self._each(self._first_voxel[case])
@@ -109,17 +109,18 @@ class ResidentCases:
         return [z[:, None, None], y[:, None], x]
 
 
-def _elected(labels: Tensor, weight: Tensor) -> Tensor:
-    """Along the first axis, the label with the most weight."""
-    if not labels.is_cpu:  # a GPU would have to be waited for, to learn where the labels differ
-        return _vote(labels, weight)
-    contested = (labels.amin(0) != labels.amax(0)).nonzero(as_tuple=True)
-    return labels[0].index_put(contested, _vote(labels[(..., *contested)], weight[(..., *contested)]))
-
-
 def _vote(labels: Tensor, weight: Tensor) -> Tensor:
+    """Along the first axis, the label with the most weight."""
     best_label, best_weight = labels[0], torch.zeros_like(weight[0])
     for label in labels:
         total = (weight * (labels == label)).sum(0)
         best_label, best_weight = torch.where(total > best_weight, label, best_label), total.maximum(best_weight)
     return best_label
+
+
+def _vote_where_contested(labels: Tensor, weight: Tensor) -> Tensor:
+    contested = (labels.amin(0) != labels.amax(0)).nonzero(as_tuple=True)
+    return labels[0].index_put(contested, _vote(labels[(..., *contested)], weight[(..., *contested)]))
+
+
+VOTE = {"cuda": _vote, "cpu": _vote_where_contested}  # to learn where labels differ, a GPU would have to be waited for

@@ -164,3 +164,10 @@ def test_only_float32_on_the_cpu_gets_them(monkeypatch):
     assert torch.compile(lambda x: x + (operations_for(x) is PLAIN), backend="eager", fullgraph=True)(image) == 1
     monkeypatch.setenv("ALKUNET_KERNELS", "0")
     assert operations_for(image) is PLAIN
+
+
+def test_second_derivatives_are_refused_rather_than_wrong():
+    image = torch.randn(2, 1, 16, 16, 32, requires_grad=True)
+    (gradient,) = torch.autograd.grad(ALKUNet(width=2)(image).square().sum(), image, create_graph=True)
+    with pytest.raises(RuntimeError, match="differentiate twice"):
+        gradient.square().sum().backward()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from nnunetv2_alkunet.training.batches import ResidentBatches
 from nnunetv2_alkunet.training.placement import AugmentedSampling, Sampling
-from nnunetv2_alkunet.training.resident import Case, ResidentCases
+from nnunetv2_alkunet.training.resident import VOTE, Case, ResidentCases
 
 CPU, PATCH = torch.device("cpu"), (24, 24, 24)
 AUGMENTED = AugmentedSampling(
@@ -91,3 +91,11 @@ def test_a_batch_depends_on_seed_and_number_alone(first):
     expected = next(islice(batches(cases).series(0, PATCH), first, None))["data"]
     assert torch.equal(next(batches(cases).series(first, PATCH))["data"], expected)
     assert not torch.equal(next(batches(cases, seed=1).series(first, PATCH))["data"], expected)
+
+
+@pytest.mark.parametrize("mixed_share", [0, 0.1, 1])
+def test_a_cpu_elects_the_labels_that_a_gpu_does(mixed_share):
+    torch.manual_seed(0)
+    weight = torch.rand(8, 2, 5, 6, 7)
+    labels = torch.where(torch.rand_like(weight) < mixed_share, torch.randint(-1, 4, weight.shape), 2).short()
+    assert torch.equal(VOTE["cpu"](labels, weight), VOTE["cuda"](labels, weight))

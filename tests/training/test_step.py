@@ -15,7 +15,7 @@ from nnunetv2_alkunet.training.batches import ResidentBatches
 from nnunetv2_alkunet.training.objective import Objective
 from nnunetv2_alkunet.training.placement import AugmentedSampling
 from nnunetv2_alkunet.training.recipe import Recipe
-from nnunetv2_alkunet.training.resident import Case, ResidentCases
+from nnunetv2_alkunet.training.resident import VOTE, Case, ResidentCases
 from nnunetv2_alkunet.training.step import LossScale, TrainingStep, make_optimizer
 
 CPU, SIZE = torch.device("cpu"), (16, 16, 32)
@@ -124,7 +124,8 @@ class RecordedOperations(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("regions", [None, [(1, 2), 2]])
-def test_nothing_in_a_step_reads_a_value_back(network, regions):
+def test_nothing_in_a_step_reads_a_value_back(network, regions, monkeypatch):
+    monkeypatch.setitem(VOTE, "cpu", VOTE["cuda"])
     loss = objective(regions, ignore_label=3)
     cases = ResidentCases([Case(np.ones((1, *SIZE), np.float32), np.ones(SIZE))], CPU)
     turns = {"rotation_radians": (-0.5, 0.5), "in_plane": False, "mirror_axes": (0, 1, 2)}

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from nnunetv2_alkunet.network.cpu.layout import column_sums
 
@@ -26,6 +27,7 @@ class Bottleneck(torch.autograd.Function):
         return y
 
     @staticmethod
+    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
         x, gain, mixing, *saved = ctx.saved_tensors
         gradient, of_x, sums = gradient.contiguous(), torch.zeros_like(x), []

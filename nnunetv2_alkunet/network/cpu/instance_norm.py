@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from nnunetv2_alkunet.network.cpu.layout import as_runs, column_sums, from_runs
 from nnunetv2_alkunet.network.operations import NORM_EPSILON
@@ -33,6 +34,7 @@ class InstanceNorm(torch.autograd.Function):
         return y
 
     @staticmethod
+    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         y, *runs = ctx.saved_tensors
         of_total = torch.ops.aten.leaky_relu_backward(as_runs(gradient), as_runs(y), ctx.slope, True)

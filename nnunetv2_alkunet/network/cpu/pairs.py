@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from nnunetv2_alkunet.network.cpu.layout import LANES, channels_last
 
@@ -22,6 +23,7 @@ class Direct(torch.autograd.Function):
         return convolve(x, kernel_for(weight, x.shape[3]))
 
     @staticmethod
+    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor]:
         x, weight = ctx.saved_tensors
         gradient, back = gradient.contiguous(), kernel_for(turned(weight), x.shape[3])

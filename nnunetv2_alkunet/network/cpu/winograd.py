@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from nnunetv2_alkunet.network.cpu import pairs
 
@@ -36,6 +37,7 @@ class Winograd(torch.autograd.Function):
         return y
 
     @staticmethod
+    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         x, weight = ctx.saved_tensors
         gradient, kernels = gradient.contiguous(), _kernels(pairs.turned(weight), x.shape[3])
