@@ -16,6 +16,8 @@ import torch
 from timing import GIB, HEADER, Timing, row
 from training_step import CpuTraining
 
+from _alkunet_hook import share_cores
+
 PAPER_WIDTH, PAPER_BATCH, FAST_BATCH = 36, 4, 16
 
 
@@ -47,6 +49,7 @@ def main() -> None:
         "--clock", choices=["wall", "cpu"], default="wall", help="cpu suits one thread on a busy machine"
     )
     options = parser.parse_args()
+    share_cores()  # as training on a CPU does; the workers inherit it
     vectors = torch.backends.cpu.get_cpu_capability()
     print(f"{vectors}, {options.threads} threads, {options.clock} time, torch {torch.__version__}\n\n{HEADER}")
     for width, size in product(options.widths, options.sizes):

@@ -119,8 +119,8 @@ def _vote(labels: Tensor, weight: Tensor) -> Tensor:
 
 
 def _vote_where_contested(labels: Tensor, weight: Tensor) -> Tensor:
-    contested = (labels.amin(0) != labels.amax(0)).nonzero(as_tuple=True)
-    return labels[0].index_put(contested, _vote(labels[(..., *contested)], weight[(..., *contested)]))
+    contested = (labels.amin(0) != labels.amax(0)).flatten().nonzero()[:, 0]
+    return labels[0].put(contested, _vote(labels.flatten(1)[:, contested], weight.flatten(1)[:, contested]))
 
 
 VOTE = {"cuda": _vote, "cpu": _vote_where_contested}  # to learn where labels differ, a GPU would have to be waited for

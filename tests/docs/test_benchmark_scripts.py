@@ -100,7 +100,8 @@ def test_prediction_is_timed_beside_nnunets(forked, capsys):
     assert "`nnUNetv2_predict`" in tables_in(capsys.readouterr().out)[-1]
 
 
-def test_a_cpu_step_is_timed_beside_plain_layers(capsys):
+def test_a_cpu_step_is_timed_beside_plain_layers(capsys, monkeypatch):
+    monkeypatch.setenv("GOMP_SPINCOUNT", "500")  # or the script sets it for later tests too
     run_script("benchmarks/cpu_step.py", "--widths", 2, "--sizes", "12x16x20", "--batch", 2, "--steps", 1)
     assert "| Width 2, batch 2, 12×16×20 | plain layers |" in tables_in(capsys.readouterr().out)[-1]
 

@@ -12,7 +12,7 @@ from nnunetv2_alkunet.network.cpu.winograd import TILE, Winograd
 FEWEST_FOR_ONEDNN, FEWEST_FOR_WINOGRAD = 2**12, 2**13
 LARGEST_LONE = 20480  # channels × z × y, as in PyTorch's choice of a backend
 MOST_FOR_PATCHES = 2**6  # voxels of a batch
-FEWEST_CHANNELS_FOR_WINOGRAD = 32  # with fewer, mixing the slices costs what it saves
+FEWEST_CHANNELS_FOR_WINOGRAD = 32 if LANES == 16 else 8  # with fewer, mixing the slices costs what it saves
 
 
 def convolve(x: Tensor, layer: nn.Conv3d) -> Tensor:
