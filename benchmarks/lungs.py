@@ -21,7 +21,8 @@ from nnunetv2_alkunet.core.tables import read_table, write_table
 from nnunetv2_alkunet.export.validation import read_case
 from nnunetv2_alkunet.imaging import AIR_HU, Box, Volume, find_ct_series, find_lungs, read_volume
 from nnunetv2_alkunet.imaging.lungs import read_lungs
-from nnunetv2_alkunet.imaging.masks import find_masks, images_by_name, read_mask
+from nnunetv2_alkunet.imaging.mask_files import find_masks
+from nnunetv2_alkunet.imaging.masks import images_by_name, read_mask
 
 Row = dict[str, Any]
 

@@ -53,6 +53,13 @@ def test_the_manuals_scores_are_those_that_the_kept_files_give(script, page, cap
     assert [row for row in rows if row.split("|", 2)[2].replace("|  |", "| |") not in text] == []
 
 
+@pytest.mark.parametrize(("folder", "models"), [(".", "width8_unmasked width8_masked"), ("fine_tuning/cubes", "")])
+def test_the_short_runs_scores_are_those_that_the_kept_files_give(folder, models, capsys):
+    run_script("benchmarks/results.py", "--results", ROOT / "benchmarks/results" / folder, *models.split())
+    dice = [row.split("|")[4] for row in tables_in(capsys.readouterr().out)[2:4]]
+    assert [f"|{each}|" in (ROOT / "docs/results.md").read_text("utf-8") for each in dice] == [True, True]
+
+
 def test_lungs_are_scored_against_a_phantoms_mask(tmp_path, capsys):
     write_phantom_luna16(luna := tmp_path / "luna", scans=1)
     sources = ["--luna16", luna / "subset0", "--xml", luna / "xml", "--luna16-masks", luna / "seg-lungs-LUNA16"]
