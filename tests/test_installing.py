@@ -99,7 +99,7 @@ import sys
 from nnunetv2.utilities.find_objects import recursive_find_trainer_class_by_name as find
 from nnunetv2.training.nnUNetTrainer import nnUNetTrainer as stock
 assert not hasattr(stock, "nnUNetTrainerALKUNet")
-assert find("nnUNetTrainerALKUNet_37epochs").default_recipe.epochs == 37
+assert find("nnUNetTrainerALKUNet_37epochs").named == {"epochs": 37}
 assert hasattr(stock, "nnUNetTrainerALKUNet")  # the package is imported by now
 assert not any(hasattr(stock, "nnUNetTrainerALKUNet" + ending) for ending in ("_0epochs", "Slow", "_epochs"))
 

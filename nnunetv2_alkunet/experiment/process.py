@@ -19,7 +19,7 @@ from nnunetv2_alkunet.experiment.jobs import FINISHED, Job
 from nnunetv2_alkunet.plugin.deadline import PAUSED_STATUS
 
 Say = Callable[[str], None]
-PAUSED = "its time was up"  # in place of a cause
+PAUSED = "it goes on at the next call"  # in place of a cause, when the time is up or after Ctrl-C
 _POLL_SECONDS = 0.2
 
 

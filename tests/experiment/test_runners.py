@@ -10,7 +10,7 @@ import pytest
 
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.experiment import Slurm
-from nnunetv2_alkunet.experiment.process import run_job
+from nnunetv2_alkunet.experiment.process import PAUSED, run_job
 from tests.experiment.shell_job import ShellJob
 from tests.nnunet import in_new_process
 
@@ -69,7 +69,7 @@ def test_a_running_job_is_not_started_twice_and_stops_with_its_workers(tmp_path)
         second = run_job(job, tmp_path)
         stop.set()
     assert "Another benchmark" in second
-    assert "killed" in running.result()
+    assert running.result() == PAUSED
     _, alive = psutil.wait_procs([worker], timeout=2)
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
 
