@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
-from threading import Lock
+from threading import Lock, RLock
 from types import SimpleNamespace
 from typing import Any
 
@@ -33,7 +33,8 @@ class ImageFile:
         if len(size) < 2 or max(size[3:], default=1) > 1:
             raise not_a_volume(file)
         self.file, self.is_3d, self.grid, self.other_grid = file, len(size) > 2, grid, other_grid
-        self._lock = Lock()
+        self._lock = RLock()
+        self._voxels: np.ndarray | None = None
 
     def read(self, box: Box) -> Volume:
         with self._lock:
@@ -46,8 +47,15 @@ class ImageFile:
     def _block(self, box: Box) -> np.ndarray:
         return self._whole[box]
 
-    @cached_property
+    @property
     def _whole(self) -> np.ndarray:
+        # Before Python 3.12, `cached_property` has one lock for all files, so threads would read them in turn.
+        with self._lock:
+            if self._voxels is None:
+                self._voxels = self._read_whole()
+            return self._voxels
+
+    def _read_whole(self) -> np.ndarray:
         raise NotImplementedError
 
 
@@ -63,8 +71,7 @@ class NiftiFile(ImageFile):
     def _block(self, box: Box) -> np.ndarray:
         return self._whole[box] if self.header.length < LARGE_BYTES or box == self.grid.whole else self._blocks[box]
 
-    @cached_property
-    def _whole(self) -> np.ndarray:
+    def _read_whole(self) -> np.ndarray:
         return self._nifti.read_voxels(self.file, self.header).reshape(self.grid.shape_zyx)
 
     @cached_property
@@ -102,8 +109,7 @@ class ItkFile(ImageFile):
         self._reader.SetExtractSize([int(axis.stop - axis.start) for axis in box[::-1]])
         return self._execute()
 
-    @cached_property
-    def _whole(self) -> np.ndarray:
+    def _read_whole(self) -> np.ndarray:
         return self._block(self.grid.whole) if self._is_raw else self._execute().reshape(self.grid.shape_zyx)
 
     def _execute(self) -> np.ndarray:
@@ -148,7 +154,7 @@ class PictureFile(ImageFile):
         except (OSError, EOFError, KeyError, RuntimeError, TypeError, ValueError, tifffile.TiffFileError) as error:
             raise unreadable(file, error) from error
         super().__init__(file, voxels.shape[::-1], grid)
-        self._whole = voxels.reshape(grid.shape_zyx)
+        self._voxels = voxels.reshape(grid.shape_zyx)
 
 
 def voxels_of(image: Any, *, is_ours: bool = False) -> np.ndarray:

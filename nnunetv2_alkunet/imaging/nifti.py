@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from io import BufferedReader, BytesIO
 from pathlib import Path
 from typing import IO, Any
 
@@ -79,7 +80,8 @@ class Header:
 
 
 def read_header(file: Path) -> Header:
-    with _reading(file), _opened(file) as stream:
+    with _reading(file), file.open("rb") as stored:
+        stream = gzip.open(stored) if _is_packed(stored) else stored  # noqa: SIM115
         start = stream.read(4)
         kind = _KINDS.get(start)
         if kind is None:
@@ -96,7 +98,9 @@ def header_of(image: Any) -> Header:
 def read_voxels(file: Path, header: Header) -> np.ndarray:
     """All of them, with the last axis of `header.shape` first."""
     with _reading(file):
-        content = _inflated(file, header.length) if _is_packed(file) else np.fromfile(file, np.uint8)
+        with file.open("rb") as stream:
+            packed = stream.read() if _is_packed(stream) else None
+        content = _inflated(packed, header.length) if packed else np.fromfile(file, np.uint8)
         _require_length(len(content), header)
     return header.values(np.ndarray(header.shape[::-1], header.dtype, content, header.offset))
 
@@ -128,11 +132,12 @@ class Blocks:
     """Blocks of a large 3-D file, from a nameless temporary copy if it is compressed."""
 
     def __init__(self, file: Path, header: Header) -> None:
-        self._header = header
-        self._stream: IO[bytes] = tempfile.TemporaryFile() if _is_packed(file) else file.open("rb")  # noqa: SIM115
+        self._header, stored = header, file.open("rb")
+        self._stream: IO[bytes] = stored
         with _reading(file):
-            if _is_packed(file):
-                with _opened(file) as stream:
+            if _is_packed(stored):
+                with stored, gzip.open(stored) as stream:
+                    self._stream = tempfile.TemporaryFile()  # noqa: SIM115
                     shutil.copyfileobj(stream, self._stream)
             _require_length(self._stream.seek(0, 2), header)
 
@@ -168,16 +173,15 @@ def _parsed(kind: type[nibabel.Nifti1Header], block: bytes) -> Header:
     return Header(shape, dtype, offset, slope or 1, intercept or 0, spacing_xyz_mm, placements, codes)
 
 
-def _inflated(file: Path, length: int) -> np.ndarray:
+def _inflated(packed: bytes, length: int) -> np.ndarray:
     """libdeflate is several times as fast as zlib, but reads only the first part of a file that is made of several."""
-    packed = file.read_bytes()
     length = min(length, _BEST_GZIP_RATIO * len(packed))  # so that a damaged header cannot ask for any amount of memory
     if int.from_bytes(packed[-4:], "little") == length % 2**32:
         content = np.empty(length, np.uint8)
         with suppress(RuntimeError):
             if len(imagecodecs.gzip_decode(packed, out=content.data)) == length:
                 return content
-    with _opened(file) as stream:
+    with gzip.open(BytesIO(packed)) as stream:
         start = bytearray(stream.read(length))
         stream.seek(0, 2)  # which reaches the checksum
     return np.frombuffer(start, np.uint8)
@@ -188,14 +192,9 @@ def _require_length(length: int, header: Header) -> None:
         raise ValueError(f"it is cut short, at {length:,} of {header.length:,} bytes")
 
 
-def _is_packed(file: Path) -> bool:
+def _is_packed(stream: BufferedReader) -> bool:
     """By its content, since programs write either kind under either ending."""
-    with file.open("rb") as stream:
-        return stream.read(2) == b"\x1f\x8b"
-
-
-def _opened(file: Path) -> IO[bytes]:
-    return gzip.open(file) if _is_packed(file) else file.open("rb")  # type: ignore[return-value]
+    return stream.peek(2)[:2] == b"\x1f\x8b"
 
 
 @contextmanager

@@ -33,8 +33,9 @@ log = logging.getLogger(__package__)
 
 def image_name(file: Path, endings: tuple[str, ...] = IMAGE_ENDINGS) -> str | None:
     """A file's name without its image ending; None for hidden files and those of other kinds."""
-    ending = next((ending for ending in endings if file.name.lower().endswith(ending)), None)
-    return file.name[: -len(ending)] if ending and not file.name.startswith(".") else None
+    name = file.name
+    ending = next(filter(name.lower().endswith, endings), None)
+    return name[: -len(ending)] if ending and not name.startswith(".") else None
 
 
 def open_scan(image: Image, *, series_uid: str | None = None) -> Scan:

@@ -3,6 +3,7 @@
 import io
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
 
 import imagecodecs
 import nibabel
@@ -11,7 +12,17 @@ import pytest
 
 from dataset_conversion import ConversionSettings, convert_pairs
 from nnunetv2_alkunet import AlkunetError, segment
-from nnunetv2_alkunet.imaging import Grid, Volume, crop, image_files, open_scan, require_hounsfield, write_volume
+from nnunetv2_alkunet.imaging import (
+    Grid,
+    Volume,
+    crop,
+    image_files,
+    nifti,
+    open_scan,
+    read_volume,
+    require_hounsfield,
+    write_volume,
+)
 from tests.imaging.dicom_files import write_series
 from tests.imaging.oddities import NODULE_XYZ_MM, NOT_HU, assert_placed_alike, chest_wall, register
 
@@ -127,6 +138,15 @@ def test_threads_that_share_a_scan_each_get_their_own_block(tmp_path, monkeypatc
     assert all(
         np.array_equal(block.voxels_zyx, volume.voxels_zyx[box]) for block, box in zip(blocks, boxes, strict=True)
     )
+
+
+def test_threads_read_different_files_at_the_same_time(tmp_path, monkeypatch):
+    files, both, read = [tmp_path / "a.nii.gz", tmp_path / "b.nii.gz"], Barrier(2, timeout=10), nifti.read_voxels
+    monkeypatch.setattr(nifti, "read_voxels", lambda *arguments: (both.wait(), read(*arguments))[1])
+    for file in files:
+        write_volume(chest_wall(), file)
+    with ThreadPoolExecutor(2) as pool:
+        assert all(np.array_equal(each.voxels_zyx, chest_wall().voxels_zyx) for each in pool.map(read_volume, files))
 
 
 def test_what_is_written_lies_on_its_scan_by_the_sform_and_by_the_qform(tmp_path):
