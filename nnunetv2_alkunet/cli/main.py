@@ -1,5 +1,7 @@
 """The entry point: gathers the subcommands and prints a user's mistake as one line."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -9,6 +11,8 @@ from _alkunet_hook import share_cores
 from nnunetv2_alkunet import __version__
 from nnunetv2_alkunet.cli import benchmark, compare, convert, demo, evaluate, export, predict, segment
 from nnunetv2_alkunet.core.errors import AlkunetError, error_line
+
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -37,6 +41,10 @@ app.add_typer(convert.app, name="convert")
 
 def main() -> None:
     share_cores()
+    # Imports make a great many lasting objects. Searching them for cycles, as they come and again at the exit, would
+    # take over a third of a short command's time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     try:
         app()
     except (AlkunetError, OSError) as error:
