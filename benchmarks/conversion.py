@@ -25,7 +25,7 @@ from dataset_conversion import convert_lidc, convert_luna16
 from dataset_conversion.outlines import group_reads, outlined_nodules
 from dataset_conversion.readings import load_readings
 from nnunetv2_alkunet.core.tables import read_table, write_table
-from nnunetv2_alkunet.formats.points import read_annotations
+from nnunetv2_alkunet.formats.luna_tables import read_places
 from nnunetv2_alkunet.imaging import Volume, find_ct_series, write_volume
 
 SIDE = 64
@@ -39,7 +39,7 @@ class RealScan:
         (self.series,), _ = find_ct_series(folder / "download")
         self.folder, self.uid, grid = folder, self.series.uid, self.series.grid
         (self.xml,) = self.series.folder.glob("*.xml")
-        self.points = read_annotations(data / "luna16/annotations.csv")[self.uid]
+        self.points = read_places(data / "luna16/annotations.csv")[self.uid]
         self.mhd = folder / f"luna/subset0/{self.uid}.mhd"
         write_volume(self.series.read(grid.whole), self.mhd)
         write_table(self.annotations(self.uid), folder / "luna/annotations.csv")

@@ -14,7 +14,7 @@ from PIL import Image
 
 from dataset_conversion.phantoms import write_phantom_luna16
 from nnunetv2_alkunet import Segmenter
-from nnunetv2_alkunet.formats.points import read_annotations
+from nnunetv2_alkunet.formats.luna_tables import read_places
 from nnunetv2_alkunet.imaging import read_volume
 from nnunetv2_alkunet.nodules.views import draw_views
 
@@ -26,7 +26,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_phantom_luna16(folder, scans=SCAN + 1)
-        uid, points = list(read_annotations(folder / "annotations.csv").items())[SCAN]
+        uid, points = list(read_places(folder / "annotations.csv").items())[SCAN]
         scan = folder / f"subset{SCAN}/{uid}.mhd"
         nodule = Segmenter().at(read_volume(scan), points[NODULE])
         _, views = draw_views(nodule.scan, nodule.mask)

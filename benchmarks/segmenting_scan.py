@@ -18,7 +18,7 @@ from dataset_conversion.luna16 import nodule_at
 from dataset_conversion.outlines import outlined_nodules
 from dataset_conversion.readings import load_readings
 from nnunetv2_alkunet.export.validation import overlap_with
-from nnunetv2_alkunet.formats.points import read_annotations
+from nnunetv2_alkunet.formats.luna_tables import read_places
 from nnunetv2_alkunet.imaging import Grid, Volume, find_ct_series
 from nnunetv2_alkunet.nodules.model import BUILT_IN, ExportedModel
 from nnunetv2_alkunet.nodules.nodule import Nodule
@@ -33,7 +33,7 @@ class RealScan:
         shutil.unpack_archive(data / "lidc/LIDC-IDRI-0003.tar.xz", folder)
         (self.series,), _ = find_ct_series(folder)
         self.ct = self.series.read(self.series.grid.whole)
-        self.points = read_annotations(data / "luna16/annotations.csv")[self.series.uid]
+        self.points = read_places(data / "luna16/annotations.csv")[self.series.uid]
         reading = load_readings(folder).get(self.series.uid)
         assert not isinstance(reading, str), reading
         self.nodules = outlined_nodules(reading, self.ct.grid)

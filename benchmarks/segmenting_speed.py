@@ -76,9 +76,10 @@ def time_nodules(scan: RealScan, model_file: Path, repeats: int) -> None:
     print(f"Stock nnU-Net on its crop: {stock_s:.2f} s, {stock_s / each_s:.1f} times as long")
 
 
-def command(path: Path, points: Sequence, output: Path, model_file: Path) -> float:
+def command(path: Path, points: Sequence, output: Path, model_file: Path = BUILT_IN) -> float:
     """Returns its peak memory in MB."""
-    words = ["segment", path, "--point", *np.ravel(points), "-o", output, "--overwrite", "--model", model_file]
+    clicks = ["--point", *np.ravel(points)] if len(points) else []
+    words = ["segment", path, *clicks, "-o", output, "--overwrite", "--model", model_file]
     done = subprocess.run([sys.executable, "-c", COMMAND, *map(str, words)], check=True, stdout=subprocess.PIPE)
     return float(done.stdout.split()[-1]) * 1024 / 1e6
 

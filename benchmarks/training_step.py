@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from timing import GIB, Timing, row
 
-from nnunetv2_alkunet.training.architecture import build_network, describe_alkunet
+from nnunetv2_alkunet.training.architecture import build_network, describe
 from nnunetv2_alkunet.training.batches import ResidentBatches
 from nnunetv2_alkunet.training.objective import Objective
 from nnunetv2_alkunet.training.placement import AugmentedSampling
@@ -29,7 +29,7 @@ def step_time(size_zyx: Sequence[int], batch: int, *, tuned: bool) -> Timing:
     device = torch.device("cuda")
     torch.backends.cudnn.benchmark = True
     torch.compiler.reset()
-    network = build_network(describe_alkunet(), 1, 2).to(device)
+    network = build_network(describe(), 1, 2).to(device)
     loss = Objective(regions=None, ignore_label=None, batch_dice=False, distributed=False)
     if not tuned:
         network = torch.compile(network.to(memory_format=torch.contiguous_format))
@@ -82,7 +82,7 @@ class CpuTraining:
             in_plane=False,
             mirror_axes=(0, 1, 2),
         )
-        network = build_network(describe_alkunet(width=width), 1, 2)
+        network = build_network(describe(width=width), 1, 2)
         loss = Objective(regions=None, ignore_label=None, batch_dice=False, distributed=False)
         batches = ResidentBatches(cases=cases, sampling=sampling, batch_size=batch, seed=[0], encode_labels=loss.encode)
         cls.batches = batches.series(0, size_zyx)

@@ -51,7 +51,7 @@ class CaseWriter:
         self._record = ScanRecord(problems=list(source.problems), notes=list(source.notes))
 
     def write(self) -> ScanRecord:
-        if self._settings.whole_scans:
+        if self._is_whole:
             if cause := next(filter(None, map(self._gap_at, self._source.labelled)), None):
                 raise AlkunetError(f"{self._name} is left out: {cause}")
             self._write_whole_scan()
@@ -62,6 +62,10 @@ class CaseWriter:
                 else:
                     self._write_crop(nodule)
         return self._record
+
+    @property
+    def _is_whole(self) -> bool:
+        return self._settings.whole_scans
 
     def _gap_at(self, nodule: ReferenceNodule) -> str | None:
         try:
@@ -85,8 +89,12 @@ class CaseWriter:
         if not grid.contains(points_xyz_mm):
             self._record.notes.append(f"{case} is larger than its crop. A larger --size would hold all of it.")
 
-        shown = self._source.labelled if settings.keep_neighbours else [nodule]
-        label = _union([each.mask for each in shown], grid) if settings.keep_neighbours else Volume(own_zyx, grid)
+        self._label_crop(case, image, nodule, Volume(own_zyx, grid))
+
+    def _label_crop(self, case: str, image: Volume, nodule: ReferenceNodule, own: Volume) -> None:
+        grid, keep_neighbours = image.grid, self._settings.keep_neighbours
+        shown = self._source.labelled if keep_neighbours else [nodule]
+        label = _union([each.mask for each in shown], grid) if keep_neighbours else own
         self._write_case(case, image, label, self._nodule_columns(nodule))
         for number, reader in enumerate(nodule.reader_masks):
             masks = [each.reader_masks[reader] for each in shown if reader in each.reader_masks]
@@ -104,24 +112,32 @@ class CaseWriter:
         for nodule in source.labelled:
             label.voxels_zyx[nodule.box][nodule.mask.voxels_zyx] = 1
 
-        readers = sorted({reader for nodule in source.nodules for reader in nodule.reader_masks})
-        columns = {
-            "readers": len(readers),
-            **self._spacing_columns(),
-            "native_volume_mm3": round(sum(nodule.volume_mm3 for nodule in source.labelled), 1),
-            **dict.fromkeys(RATINGS, ""),
-            "nodules": len(source.labelled),
-        }
-        self._write_case(case, image, label, columns)
-        for number, reader in enumerate(readers):
+        self._write_case(case, image, label, self._scan_columns())
+        for number, reader in enumerate(self._readers):
             mask_zyx = np.zeros(grid.shape_zyx, bool)
             for nodule in source.nodules:
                 if reader in nodule.reader_masks:
                     mask_zyx[nodule.box] |= nodule.reader_masks[reader].voxels_zyx
             self._save(Volume(mask_zyx, grid), f"readersTr/{case}_reader{number}")
-        for nodule in source.labelled:
+        self._list_nodules(image)
+
+    @property
+    def _readers(self) -> list[int]:
+        return sorted({reader for nodule in self._source.nodules for reader in nodule.reader_masks})
+
+    def _scan_columns(self) -> dict[str, Any]:
+        return {
+            "readers": len(self._readers),
+            **self._spacing_columns(),
+            "native_volume_mm3": round(sum(nodule.volume_mm3 for nodule in self._source.labelled), 1),
+            **dict.fromkeys(RATINGS, ""),
+            "nodules": len(self._source.labelled),
+        }
+
+    def _list_nodules(self, image: Volume) -> None:
+        for nodule in self._source.labelled:
             name, cube = self._name_of(nodule), crop(image, nodule.centre_xyz_mm)
-            self._record.nodules.append({"case": case, "nodule": name, **self._nodule_columns(nodule)})
+            self._record.nodules.append({"case": self._name, "nodule": name, **self._nodule_columns(nodule)})
             self._save_tile(name, cube, resample_mask(nodule.mask, cube.grid))
 
     def _write_case(self, case: str, image: Volume, label: Volume, columns: dict[str, Any]) -> None:

@@ -65,10 +65,14 @@ class Conversion:
     has_folds: bool
     problems: tuple[Remark, ...]
     notes: tuple[Remark, ...]
+    is_for_detector: bool = False
 
     def summary(self) -> str:
         raw, dataset_id = self.folder.parent, int(self.folder.name[len("Dataset") :][:3])
         fold, which = ("F", "for F from 0 to 4") if self.has_folds else ("all", "too few patients for five folds")
+        planning, trainer = "-c 3d_fullres", "nnUNetTrainerALKUNet"
+        if self.is_for_detector:
+            planning, trainer = "-pl ALKUNetPlanner", "nnUNetTrainerALKUNetDetector -p ALKUNetPlans"
         return "\n".join(
             [
                 *_listed("note", self.notes),
@@ -77,8 +81,8 @@ class Conversion:
                 f"Cases: {len(self.cases)}. Patients: {self.patients}. Problems: {len(self.problems)}.",
                 "Look through its contact_sheets folder, then:",
                 *[f"  export {roots.RAW}={shlex.quote(str(raw))}"] * (roots.root(roots.RAW) != raw),
-                f"  nnUNetv2_plan_and_preprocess -d {dataset_id} -c 3d_fullres",
-                f"  nnUNetv2_train {dataset_id} 3d_fullres {fold} -tr nnUNetTrainerALKUNet  # {which}",
+                f"  nnUNetv2_plan_and_preprocess -d {dataset_id} {planning}",
+                f"  nnUNetv2_train {dataset_id} 3d_fullres {fold} -tr {trainer}  # {which}",
             ]
         )
 
@@ -97,7 +101,7 @@ def build_dataset(
     jobs = plan_jobs(sources, settings, destination.outputs().staged)
     outputs = destination.outputs(file for job in jobs for file in job.files)
     all_problems, all_notes = ([Remark("", message) for message in messages] for messages in (problems, notes))
-    worth_a_worker = 1 if settings.whole_scans else _CROPPED_SCANS_WORTH_A_WORKER
+    worth_a_worker = 1 if settings.labels_everything else _CROPPED_SCANS_WORTH_A_WORKER
     with outputs.writing(resumable=True):
         ledger, folder = outputs.finished, outputs.staged
         todo = [job for job in jobs if not ledger.recall(job.name, job.fingerprint())]
@@ -138,7 +142,8 @@ def build_dataset(
         all_notes += [Remark("", f"What stood in this dataset's way is now in {place}.") for place in moved]
     patients = len({row["patient"].casefold() for row in rows})
     cases = tuple(row["case"] for row in rows)
-    return Conversion(destination.folder, cases, patients, has_folds, tuple(all_problems), tuple(all_notes))
+    remarks = tuple(all_problems), tuple(all_notes)
+    return Conversion(destination.folder, cases, patients, has_folds, *remarks, settings.detector is not None)
 
 
 def _write_folds(rows: Sequence[dict[str, Any]], folder: Path) -> bool:
@@ -166,11 +171,13 @@ def _blanking(rows: Sequence[dict[str, Any]]) -> str:
 def _description(cases: int, origin: Origin, settings: ConversionSettings) -> dict[str, Any]:
     """nnU-Net copies this into every trained model, so it holds no paths."""
     labels = {"background": 0, "nodule": 1}
-    if settings.whole_scans and origin.has_readers:
+    if settings.labels_everything and origin.has_readers:
         labels["ignore"] = IGNORE_LABEL
     recorded = asdict(settings) | {"lung_masks": bool(settings.lung_masks)}
     if settings.whole_scans:
         recorded |= dict.fromkeys(("size", "spacing_mm", "keep_neighbours"))
+    if settings.detector is None:
+        del recorded["detector"]
     if not origin.has_readers:
         recorded |= dict.fromkeys(("min_readers", "consensus"))
     if origin.patients_from_dicom:

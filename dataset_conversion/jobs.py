@@ -12,6 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from dataset_conversion.cases import CaseWriter, ScanRecord
+from dataset_conversion.detector_cases import DetectorCaseWriter
 from dataset_conversion.nodules import LabelledScan
 from dataset_conversion.settings import ConversionSettings
 from nnunetv2_alkunet.core.errors import AlkunetError
@@ -47,13 +48,14 @@ class ScanConversion:
     lung_masks: Sequence[Path]
     settings: ConversionSettings
     folder: Path
+    keeps_lungs: bool = False  # whole, for a detector
 
     @property
     def files(self) -> list[Path]:
         return [*self.source.files, *self.lung_masks]
 
     def fingerprint(self) -> str:
-        return fingerprint(self.files, FORMAT_VERSION, self.source, self.settings)
+        return fingerprint(self.files, FORMAT_VERSION, self.source, self.settings, self.keeps_lungs)
 
     def run(self) -> Record:
         """Convert the scan. The result is a `ScanRecord`'s fields. A fault is a result too, without a fingerprint."""
@@ -69,6 +71,8 @@ class ScanConversion:
 
     def _convert(self) -> ScanRecord:
         labelled = self.source.load(self.settings)
+        if self.settings.detector is not None:
+            return DetectorCaseWriter(labelled, self.name, self.folder, self.settings, self.keeps_lungs).write()
         needs_lungs = self.settings.lung_masks and (labelled.cropped or self.settings.whole_scans)
         lungs = self._lungs(labelled.scan) if needs_lungs else None
         return CaseWriter(labelled, self.name, self.folder, self.settings, lungs).write()
@@ -86,12 +90,19 @@ def plan_jobs(sources: Sequence[Source], settings: ConversionSettings, folder: P
     lung_masks = images_by_name(settings.lung_folder) if settings.lung_folder else {}
     names = [_plain(source.title) for source in sources]
     uses = Counter(name.lower() for name in names)
+    # In the order of the digests, which has nothing to do with what a scan shows.
+    whole = set(sorted(map(_digest, sources))[: settings.detector or 0])
     jobs = []
     for source, name in zip(sources, names, strict=True):
         if uses[name.lower()] > 1:
-            name += "_" + hashlib.sha256(ascii(source.identifier).encode()).hexdigest()[:6]
-        jobs.append(ScanConversion(source, name, lung_masks.get(source.identifier, []), settings, folder))
+            name += "_" + _digest(source)[:6]
+        masks = lung_masks.get(source.identifier, [])
+        jobs.append(ScanConversion(source, name, masks, settings, folder, _digest(source) in whole))
     return jobs
+
+
+def _digest(source: Source) -> str:
+    return hashlib.sha256(ascii(source.identifier).encode()).hexdigest()
 
 
 def _plain(title: str) -> str:

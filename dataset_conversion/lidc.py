@@ -10,7 +10,7 @@ from dataset_conversion.dataset import Conversion, Origin, build_dataset
 from dataset_conversion.destination import Destination
 from dataset_conversion.lidc_xml import Reading
 from dataset_conversion.nodules import LabelledScan
-from dataset_conversion.outlines import on_planes, outlined_nodules
+from dataset_conversion.outlines import marked_points, on_planes, outlined_nodules
 from dataset_conversion.parallel import parallel_map
 from dataset_conversion.readings import load_readings
 from dataset_conversion.settings import DEFAULT_SETTINGS, ConversionSettings
@@ -79,9 +79,11 @@ class _Series:
         if not series.patient:
             raise AlkunetError(f"{series.folder} has no patient ID, which the folds need. Use the original files.")
         require_hounsfield(series, series.folder)
-        nodules = outlined_nodules(on_planes(self.reading, series), series.grid, consensus=settings.consensus)
+        reading = on_planes(self.reading, series)
+        nodules = outlined_nodules(reading, series.grid, consensus=settings.consensus)
         labelled = [nodule for nodule in nodules if nodule.readers >= settings.min_readers]
-        return LabelledScan(series, series.patient, series.uid, nodules, labelled, cropped=labelled)
+        marks = marked_points(reading, series.grid)
+        return LabelledScan(series, series.patient, series.uid, nodules, labelled, labelled, marks_xyz_mm=marks)
 
 
 def _outlined(acquisitions: list[_Series]) -> _Series:

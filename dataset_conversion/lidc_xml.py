@@ -51,11 +51,15 @@ class Read:
 
 @dataclass(frozen=True)
 class Reading:
-    """All the outlines of a series. Two are equal if they say the same, whichever files they came from."""
+    """All the outlines of a series. Two are equal if those are, whichever files they came from.
+
+    `marks` are single points: nodules under 3 mm, and lesions that a reader called no nodule.
+    """
 
     series_uid: str
     reads: tuple[Read, ...]
     file: str = field(default="", compare=False)
+    marks: tuple[Contour, ...] = field(default=(), compare=False)
 
 
 def series_uid_in(xml: bytes, file: str) -> str | None:
@@ -73,7 +77,7 @@ def series_uid_in(xml: bytes, file: str) -> str | None:
 
 
 def parse_reading(xml: bytes, file: str) -> Reading:
-    """Read a CT file's outlines. Single points (nodules under 3 mm) and non-nodules are left out."""
+    """Read a CT file's outlines and marks."""
     series_uid = series_uid_in(xml, file)
     if series_uid is None:
         raise AlkunetError(f"{file} is not an LIDC reading of a CT. Use the files whose root element is {CT_ROOT}.")
@@ -84,24 +88,27 @@ def parse_reading(xml: bytes, file: str) -> Reading:
     sessions = root.findall("{*}readingSession")
     if not sessions:
         raise _broken(file, "it holds no reading session")
-    reads = []
+    reads, marks = [], []
     for reader, session in enumerate(sessions):
         for nodule in session.iterfind("{*}unblindedReadNodule"):
             contours = [_contour(roi, file) for roi in nodule.iterfind("{*}roi")]
             if outlines := tuple(contour for contour in contours if len(contour.points_xy) > 2):
                 ratings = tuple(_text(nodule, f"characteristics/{{*}}{name}") for name in RATINGS)
                 reads.append(Read(reader, _text(nodule, "noduleID"), outlines, ratings))
-    return Reading(series_uid, tuple(reads), file)
+            else:
+                marks += contours
+        marks += [_contour(mark, file, inclusion="TRUE") for mark in session.iterfind("{*}nonNodule")]
+    return Reading(series_uid, tuple(reads), file, tuple(mark for mark in marks if mark.points_xy))
 
 
-def _contour(roi: etree._Element, file: str) -> Contour:
+def _contour(roi: etree._Element, file: str, inclusion: str = "") -> Contour:
     try:
         z_mm = float(_text(roi, "imageZposition"))
         xs, ys = ([int(element.text) for element in roi.iter(tag)] for tag in ("{*}xCoord", "{*}yCoord"))
         points_xy = array("i", [value for point in zip(xs, ys, strict=True) for value in point])
     except (TypeError, ValueError, OverflowError):
         z_mm = math.nan
-    inclusion = _text(roi, "inclusion").upper()
+    inclusion = inclusion or _text(roi, "inclusion").upper()
     if not math.isfinite(z_mm) or inclusion not in ("TRUE", "FALSE"):
         raise _broken(file, f"the roi at line {roi.sourceline} lacks a valid z position, inclusion or coordinate")
     return Contour(z_mm, _text(roi, "imageSOP_UID"), inclusion == "FALSE", points_xy)

@@ -12,11 +12,11 @@ from dataset_conversion.dataset import Conversion, Origin, build_dataset
 from dataset_conversion.destination import Destination
 from dataset_conversion.lidc_xml import Reading
 from dataset_conversion.nodules import LabelledScan, ReferenceNodule
-from dataset_conversion.outlines import outlined_nodules
+from dataset_conversion.outlines import marked_points, outlined_nodules
 from dataset_conversion.readings import load_readings
 from dataset_conversion.settings import DEFAULT_SETTINGS, ConversionSettings
 from nnunetv2_alkunet.core.errors import AlkunetError
-from nnunetv2_alkunet.formats.points import read_annotations
+from nnunetv2_alkunet.formats.luna_tables import read_places
 from nnunetv2_alkunet.imaging import open_scan, require_hounsfield
 from nnunetv2_alkunet.imaging.masks import images_by_name, the_only
 
@@ -66,7 +66,7 @@ def convert_luna16(
             scans[series_uid] += files
     if not scans:
         raise AlkunetError(f"{luna_dir} holds no subset*/*.mhd. Name the folder in which the subsets were unpacked.")
-    points_of_series = read_annotations(luna_dir / "annotations.csv")
+    points_of_series = read_places(luna_dir / "annotations.csv")
     readings = load_readings(xml, scans.keys())
     sources = [_Scan(uid, scans[uid], readings.get(uid), points_of_series.get(uid, [])) for uid in sorted(scans)]
     absent = sum(len(points) for uid, points in points_of_series.items() if uid not in scans)
@@ -127,7 +127,7 @@ class _Scan:
                 )
             else:
                 listed.append(nodule)
-        if problems and settings.whole_scans:
+        if problems and settings.labels_everything:
             raise AlkunetError(" ".join(problems))  # a nodule would be labelled as background
 
         # LUNA-16 lists no nodule with fewer than three readers, so a lower --min-readers adds those.
@@ -139,7 +139,8 @@ class _Scan:
                 if nodule not in cropped
             ]
         patient = _PATIENT_OF_SERIES.get(self.identifier, self.identifier)
-        return LabelledScan(scan, patient, self.identifier, nodules, labelled, cropped, problems, notes, file)
+        marks = marked_points(self.reading, scan.grid)
+        return LabelledScan(scan, patient, self.identifier, nodules, labelled, cropped, problems, notes, file, marks)
 
 
 def _spelled(point_xyz_mm: Sequence[float]) -> str:

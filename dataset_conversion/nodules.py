@@ -56,6 +56,7 @@ class LabelledScan:
         problems: faults that spoil one nodule, but not the scan's others.
         notes: what was left out on purpose.
         file: the scan's, if its cases should be placed as its header places it.
+        marks_xyz_mm: findings that nobody outlined. For a detector they count neither way.
     """
 
     scan: Scan
@@ -67,6 +68,7 @@ class LabelledScan:
     problems: Sequence[str] = ()
     notes: Sequence[str] = ()
     file: Path | None = None
+    marks_xyz_mm: Sequence[np.ndarray] = ()
 
 
 def from_feet_to_head(nodules: Iterable[ReferenceNodule]) -> list[ReferenceNodule]:

@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, combinations
 
@@ -36,6 +37,11 @@ def outlined_nodules(reading: Reading, grid: Grid, *, consensus: float = 0.5) ->
     return from_feet_to_head(_nodule(group, grid, consensus) for group in groups)
 
 
+def marked_points(reading: Reading, grid: Grid) -> list[np.ndarray]:
+    """Where the reading's single marks lie, in LPS millimetres."""
+    return [grid.to_point_mm([*mark.pixels_xy[0], _slice_at(mark.z_mm, grid)]) for mark in reading.marks]
+
+
 def on_planes(reading: Reading, series: DicomSeries) -> Reading:
     """The reading with its outlines moved from the series' slices to the planes of its grid.
 
@@ -58,7 +64,11 @@ def on_planes(reading: Reading, series: DicomSeries) -> Reading:
             yield Contour(float(stack.grid.to_point_mm([0, 0, plane])[2]), "", contour.is_exclusion, points_xy)
 
     reads = [replace(read, contours=tuple(chain.from_iterable(map(moved, read.contours)))) for read in reading.reads]
-    return replace(reading, reads=tuple(read for read in reads if read.contours))
+    marks: list[Contour] = []
+    for mark in reading.marks:
+        with suppress(AlkunetError):  # one off the slices marks nothing in this scan
+            marks += moved(mark)
+    return replace(reading, reads=tuple(read for read in reads if read.contours), marks=tuple(marks))
 
 
 def group_reads(reads: Sequence[Read], pixel_xy_mm: Sequence[float]) -> list[list[Read]]:

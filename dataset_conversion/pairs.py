@@ -259,7 +259,7 @@ class _Pair:
         pieces = read_pieces(self.masks, scan, self.labels, self.structure)
         nodules = from_feet_to_head(ReferenceNodule(*piece) for piece in pieces)
         empty = f"{mask} has no voxel with the value of --label" if self.labels else f"{mask} is an empty mask"
-        if not nodules and not settings.whole_scans:
+        if not nodules and not settings.labels_everything:
             raise AlkunetError(f"{empty}, so there is nothing to crop. Draw its nodules, or move the pair out.")
         require_hounsfield(scan, path)
         in_header, series_uid = (scan.patient, scan.uid) if isinstance(scan, DicomSeries) else ("", self.identifier)

@@ -21,6 +21,7 @@ class ConversionSettings:
         lung_masks: all but the lungs becomes air. `"auto"` finds them; a folder has a mask for each scan, named as it.
         min_readers: how many readers must have outlined a nodule for it to be labelled.
         consensus: the share of a nodule's readers who must have marked a voxel.
+        detector: for training a detector, with the lungs of so many scans kept whole, and crops of the others.
 
     >>> convert_pairs("own/scans", "own/masks", 19, ConversionSettings(whole_scans=True)).cases
     ('chest',)
@@ -33,6 +34,7 @@ class ConversionSettings:
     lung_masks: str | Path | None = None
     min_readers: int = 3
     consensus: float = 0.5
+    detector: int | None = None
 
     def __post_init__(self) -> None:
         for name, (low, high) in _LIMITS.items():
@@ -40,6 +42,16 @@ class ConversionSettings:
                 raise AlkunetError(f"{_option(name)} is {getattr(self, name)}. Choose a value from {low} to {high}.")
         if self.whole_scans:
             self.require_defaults("size", "spacing_mm", "keep_neighbours", because="whole scans keep their own grid")
+        if self.detector is not None:
+            if self.detector < 0:
+                raise AlkunetError(f"--detector is {self.detector}. Say how many scans to keep whole, such as 30.")
+            unused = ("whole_scans", "spacing_mm", "keep_neighbours", "lung_masks")
+            self.require_defaults(*unused, because="a detector's cases have 1 mm voxels and show everything")
+
+    @property
+    def labels_everything(self) -> bool:
+        """Whether what is not labelled is taken to be no nodule."""
+        return self.whole_scans or self.detector is not None
 
     @property
     def lung_folder(self) -> Path | None:

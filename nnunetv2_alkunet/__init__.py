@@ -18,7 +18,7 @@ _MODULES = {
     "benchmark": "experiment",
     "evaluate": "evaluation",
     **dict.fromkeys(("Nodule", "measure"), "nodules.nodule"),
-    **{name: f"workflows.{name}" for name in ("compare", "demo", "export", "predict", "segment")},
+    **{name: f"workflows.{name}" for name in ("compare", "demo", "export", "froc", "predict", "segment")},
 }
 __all__ = ["AlkunetError", *_MODULES]
 

@@ -22,6 +22,9 @@ KeepNeighbours = Annotated[bool, Option("--keep-neighbours", help="Also label ot
 LungMasks = Annotated[
     str | None, Option(metavar="auto|DIR", help="Blank all but the lungs: found here, or in masks named as the scans.")
 ]
+Detector = Annotated[
+    int | None, Option(metavar="N", help="For a detector: N scans' lungs whole, crops of the rest, and every mark.")
+]
 Raw = Annotated[Path | None, Option(help="The folder to write into.", show_default="$nnUNet_raw")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the dataset of this ID and name.")]
 Workers = Annotated[int | None, Option(help="How many processes.", show_default="up to 8")]
@@ -42,6 +45,7 @@ def luna16(
     consensus: Consensus = 0.5,
     keep_neighbours: KeepNeighbours = False,
     lung_masks: LungMasks = None,
+    detector: Detector = None,
     raw: Raw = None,
     overwrite: Overwrite = False,
     workers: Workers = None,
@@ -49,7 +53,9 @@ def luna16(
     """LUNA-16's scans and nodules, with masks from LIDC-IDRI's outlines."""
     from dataset_conversion import ConversionSettings, convert_luna16
 
-    settings = ConversionSettings(whole_scans, size, spacing, keep_neighbours, lung_masks, min_readers, consensus)
+    settings = ConversionSettings(
+        whole_scans, size, spacing, keep_neighbours, lung_masks, min_readers, consensus, detector
+    )
     _report(
         convert_luna16(luna_dir, xml, dataset_id, settings, name=name, raw=raw, overwrite=overwrite, workers=workers)
     )
@@ -68,6 +74,7 @@ def lidc(
     consensus: Consensus = 0.5,
     keep_neighbours: KeepNeighbours = False,
     lung_masks: LungMasks = None,
+    detector: Detector = None,
     raw: Raw = None,
     overwrite: Overwrite = False,
     workers: Workers = None,
@@ -75,7 +82,9 @@ def lidc(
     """LIDC-IDRI's CT series in DICOM, with their readers' outlines."""
     from dataset_conversion import ConversionSettings, convert_lidc
 
-    settings = ConversionSettings(whole_scans, size, spacing, keep_neighbours, lung_masks, min_readers, consensus)
+    settings = ConversionSettings(
+        whole_scans, size, spacing, keep_neighbours, lung_masks, min_readers, consensus, detector
+    )
     _report(
         convert_lidc(lidc_dir, dataset_id, settings, xml=xml, name=name, raw=raw, overwrite=overwrite, workers=workers)
     )
@@ -100,6 +109,7 @@ def pairs(
     spacing: Spacing = 1.0,
     keep_neighbours: KeepNeighbours = False,
     lung_masks: LungMasks = None,
+    detector: Detector = None,
     raw: Raw = None,
     overwrite: Overwrite = False,
     workers: Workers = None,
@@ -107,7 +117,7 @@ def pairs(
     """Your own scans and masks."""
     from dataset_conversion import ConversionSettings, convert_pairs
 
-    settings = ConversionSettings(whole_scans, size, spacing, keep_neighbours, lung_masks)
+    settings = ConversionSettings(whole_scans, size, spacing, keep_neighbours, lung_masks, detector=detector)
     options: dict[str, Any] = {
         "structure": structure,
         "name": name,

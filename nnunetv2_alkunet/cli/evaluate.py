@@ -22,11 +22,15 @@ Structure = Annotated[
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Move aside other files that have the outputs' names.")]
 
 
+def listed_in(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
 def whole_numbers(text: str | None, option: str) -> list[int] | None:
     """The numbers of an option such as `--folds 0,1`."""
     if text is None:
         return None
-    parts = text.replace(",", " ").split()
+    parts = listed_in(text)
     if not parts or not all(part.isdecimal() for part in parts):
         raise AlkunetError(f"{option} is '{text}'. Give whole numbers with commas between them, as in 0,1.")
     return list(map(int, parts))

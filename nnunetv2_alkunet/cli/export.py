@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from nnunetv2_alkunet.cli.evaluate import listed_in
+
 
 def run(
     model_dir: Annotated[Path, typer.Argument(help="The folder that holds plans.json and the fold_* folders.")],
@@ -15,7 +17,7 @@ def run(
     checkpoint: Annotated[str, typer.Option("--checkpoint", "-chk")] = "checkpoint_final.pth",
     dataset: Annotated[Path | None, typer.Option(help="The raw dataset. Default: the one in nnUNet_raw.")] = None,
     cross_validate: Annotated[
-        bool, typer.Option("--cross-validate", help="Score clicks on the held-out nodules, and calibrate volumes.")
+        bool, typer.Option("--cross-validate", help="Score it on the held-out cases, and calibrate it there.")
     ] = False,
     half: Annotated[bool, typer.Option("--half", help="Store the weights as float16.")] = False,
     credit: Annotated[str | None, typer.Option(help="For the training data. Default: that in dataset.json.")] = None,
@@ -24,13 +26,14 @@ def run(
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
 ) -> None:
-    """Write a trained model as one ONNX file, for `alkunet segment --model` and for other programs."""
+    """Write a trained model as one ONNX file, for `alkunet segment` and for other programs."""
+    from nnunetv2_alkunet.nodules.detector_card import DetectorCard
     from nnunetv2_alkunet.workflows.export import export
 
     card = export(
         model_dir,
         output,
-        folds=",".join(folds or []).replace(",", " ").split(),
+        folds=listed_in(" ".join(folds or [])),
         checkpoint=checkpoint,
         dataset=dataset,
         cross_validate=cross_validate,
@@ -40,9 +43,12 @@ def run(
         overwrite=overwrite,
     )
     typer.echo(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB) from fold {', '.join(card.folds)}.")
-    if scores := card.scores:
-        typer.echo(f"DSC {100 * scores['Dice']:.1f} on {scores['cases']} cases, by {scores['method']}.")
     if card.trained_on is None:
         typer.echo("It does not know its training patients: pass --dataset, or set nnUNet_raw.")
+    if isinstance(card, DetectorCard):
+        typer.echo(card.record_in_words(card.least_confidence))
+        return
+    if scores := card.scores:
+        typer.echo(f"DSC {100 * scores['Dice']:.1f} on {scores['cases']} cases, by {scores['method']}.")
     if card.intervals is None:
         typer.echo("Its volumes will have no interval: that takes --cross-validate and 19 held-out nodules.")

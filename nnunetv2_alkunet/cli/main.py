@@ -9,7 +9,7 @@ import typer
 
 from _alkunet_hook import share_cores
 from nnunetv2_alkunet import __version__
-from nnunetv2_alkunet.cli import benchmark, compare, convert, demo, evaluate, export, predict, segment
+from nnunetv2_alkunet.cli import benchmark, compare, convert, demo, evaluate, export, froc, predict, segment
 from nnunetv2_alkunet.core.errors import AlkunetError, error_line
 
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
@@ -34,7 +34,7 @@ def _describe(
 
 app.command("segment", cls=segment.WithPoints)(segment.run)
 app.command("predict", context_settings={"allow_extra_args": True})(predict.run)
-for _module in (evaluate, compare, benchmark, export, demo):
+for _module in (evaluate, froc, compare, benchmark, export, demo):
     app.command(_module.__name__.rpartition(".")[2])(_module.run)
 app.add_typer(convert.app, name="convert")
 

@@ -48,29 +48,32 @@ def run(
     model: Annotated[
         Path | None, typer.Option(help="A file from alkunet export, or a model's folder. Default: built in.")
     ] = None,
+    detector: Annotated[Path | None, typer.Option(help="The same for the detector, which finds the nodules.")] = None,
     least_confidence: Annotated[
-        float | None, typer.Option(help="Below this a click is on no nodule. 0 keeps every outline.")
+        float | None,
+        typer.Option(help="Below this there is no nodule. Default: about one false finding a scan, or 0.5 at a click."),
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a scan's earlier outputs.")] = False,
     identify: Annotated[
         bool, typer.Option("--identify", help="Also write each scan's patient ID, date, description and path.")
     ] = False,
 ) -> None:
-    """Outline and measure the nodule at each click. Needs no GPU and no training."""
-    if bool(point) == bool(points):
+    """Find, outline and measure every nodule, or only the one at each click. Needs no GPU and no training."""
+    if point and points:
         raise AlkunetError("give either --point X Y Z or --points FILE")
 
-    from nnunetv2_alkunet.workflows.segment import LEAST_CONFIDENCE, segment
+    from nnunetv2_alkunet.workflows.segment import segment
 
     numbers = point or []
     result = segment(
         scan,
-        points or [numbers[start : start + 3] for start in range(0, len(numbers), 3)],
+        points or [numbers[start : start + 3] for start in range(0, len(numbers), 3)] or None,
         output,
         coordinates=coordinates,
         series=series,
         model=model,
-        least_confidence=LEAST_CONFIDENCE if least_confidence is None else least_confidence,
+        least_confidence=least_confidence,
+        detector=detector,
         overwrite=overwrite,
         identify=identify,
     )

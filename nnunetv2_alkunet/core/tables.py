@@ -115,12 +115,12 @@ def read_numbers(rows: Sequence[Mapping[str, str]], columns: Sequence[str], file
     ]
 
 
-def write_table(rows: Sequence[Mapping[str, Any]], file: str | Path) -> None:
-    """Write `rows` as CSV, whole or not at all. The columns are all the rows' keys; `None` is an empty cell.
+def write_table(rows: Sequence[Mapping[str, Any]], file: str | Path, columns: Sequence[str] = ()) -> None:
+    """Write `rows` as CSV, whole or not at all. The columns are by default all the rows' keys; `None` is an empty cell.
 
     Text that a spreadsheet would run as a formula gets a leading apostrophe, which `read_table` takes off again.
     """
-    columns = list(dict.fromkeys(column for row in rows for column in row))
+    columns = columns or list(dict.fromkeys(column for row in rows for column in row))
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(map(_escaped, columns))

@@ -13,6 +13,7 @@ from nnunetv2_alkunet.core.tables import read_table
 from nnunetv2_alkunet.datasets.description import read_description
 
 CASES_NAME = "cases.csv"
+WHOLE_COLUMN = "whole"  # of a detector's cases: "yes" where a scan's lungs are whole, with all their nodules marked
 PLACEHOLDER = "{patient}"
 LIDC_PATIENT = re.compile(r"LIDC[-_ ]?(?:IDRI[-_ ]?)?(\d{4})(?!\d)", re.IGNORECASE)
 _CONVENTIONS = (LIDC_PATIENT, re.compile(r"LUNA_\d+(?=_\d\d$)"), re.compile(r"sub-[^\W_]+(?=_|$)"))  # the last is BIDS

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -10,7 +11,8 @@ from onnx import numpy_helper
 from torch import Tensor, nn
 
 from nnunetv2_alkunet.core.errors import AlkunetError
-from nnunetv2_alkunet.nodules.card import METADATA_KEY, Card, Zoom
+from nnunetv2_alkunet.nodules.card import DETECTOR_KEY, METADATA_KEY, Card, Zoom
+from nnunetv2_alkunet.nodules.detector_card import DetectorCard
 from nnunetv2_alkunet.nodules.model import ExportedModel
 from nnunetv2_alkunet.prediction.models import TrainedModel, load_model
 from nnunetv2_alkunet.prediction.onnx_graph import to_onnx
@@ -54,32 +56,44 @@ def to_graph(
     shape = (model.channels, *card.size_xyz[::-1])
     graph = onnx.load_from_string(to_onnx(network, shape))
     if half:
-        _store_as_half(graph.graph)
+        store_as_half(graph.graph)
 
     image = np.random.default_rng(0).normal(-500, 400, (1, *shape)).astype(np.float32)
     with torch.no_grad():
         expected = network(torch.from_numpy(image)).numpy()
-    logits = ExportedModel(with_card(graph, card)).logits(image)
+    require_same_logits(ExportedModel(with_card(graph, card)).logits(image), expected, folder)
+    return graph, card
+
+
+def require_same_logits(logits: np.ndarray, expected: np.ndarray, folder: Path) -> None:
     difference = np.abs(logits - expected).mean() / np.abs(expected).mean()
     if not difference <= LARGEST_DIFFERENCE:
         raise AlkunetError(
             f"{folder} gives other logits in ONNX than in PyTorch (by {difference:.2%}), so nothing was "
             "written. Check that its training loss stayed finite."
         )
-    return graph, card
 
 
-def with_card(graph: onnx.ModelProto, card: Card) -> bytes:
-    onnx.helper.set_model_props(graph, {METADATA_KEY: card.to_json()})
+def with_card(graph: onnx.ModelProto, card: Card | DetectorCard) -> bytes:
+    onnx.helper.set_model_props(graph, {METADATA_KEY if isinstance(card, Card) else DETECTOR_KEY: card.to_json()})
     return graph.SerializeToString()
 
 
-def _describe(model: TrainedModel, checkpoint_files: Sequence[Path], wide_doubt: float | None) -> Card:
-    stored, backward = read_checkpoint(checkpoint_files[0]), model.plans.transpose_backward
+def provenance_of(model: TrainedModel, checkpoint_files: Sequence[Path]) -> dict[str, Any]:
+    """The fields of a card that the checkpoints alone tell."""
+    stored = read_checkpoint(checkpoint_files[0])
     trainer, configuration = stored["trainer_name"], stored["init_args"]["configuration"]
+    return {
+        "name": f"{model.plans.dataset_name}/{trainer}__{model.plans.plans_name}__{configuration}",
+        "folds": [fold_of(file) for file in checkpoint_files],
+        "credit": str(model.dataset_json.get("reference", "")),
+    }
+
+
+def _describe(model: TrainedModel, checkpoint_files: Sequence[Path], wide_doubt: float | None) -> Card:
+    backward = model.plans.transpose_backward
     return Card(
-        name=f"{model.plans.dataset_name}/{trainer}__{model.plans.plans_name}__{configuration}",
-        folds=[fold_of(file) for file in checkpoint_files],
+        **provenance_of(model, checkpoint_files),
         size_xyz=[int(model.configuration.patch_size[axis]) for axis in backward[::-1]],
         spacing_xyz_mm=[float(model.configuration.spacing[axis]) for axis in backward[::-1]],
         normalization=model.configuration.normalization_schemes,
@@ -88,12 +102,11 @@ def _describe(model: TrainedModel, checkpoint_files: Sequence[Path], wide_doubt:
         has_regions=model.labels.has_regions,
         has_presence=model.is_for_clicks,
         lung_masked=bool(model.conversion.get("lung_masks")),
-        credit=str(model.dataset_json.get("reference", "")),
         zoom=Zoom.suiting(np.multiply(model.configuration.patch_size, model.configuration.spacing).min(), wide_doubt),
     )
 
 
-def _store_as_half(graph: onnx.GraphProto) -> None:
+def store_as_half(graph: onnx.GraphProto) -> None:
     """Each array that float16 holds exactly is stored so, and cast back, which a runtime does once as it loads."""
     for weights in graph.initializer:
         values, name = numpy_helper.to_array(weights), weights.name

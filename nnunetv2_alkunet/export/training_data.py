@@ -11,7 +11,7 @@ from nnunetv2_alkunet.core.tables import read_numbers, read_table
 from nnunetv2_alkunet.datasets import roots
 from nnunetv2_alkunet.datasets.description import read_description
 from nnunetv2_alkunet.datasets.folds import SPLITS_NAME, leaked_cases, read_folds, validation_cases
-from nnunetv2_alkunet.datasets.patients import CASES_NAME, known_patients
+from nnunetv2_alkunet.datasets.patients import CASES_NAME, WHOLE_COLUMN, known_patients
 from nnunetv2_alkunet.imaging import Volume
 from nnunetv2_alkunet.nodules.card import DICOM_PATIENTS, PUBLIC_NAMES, digest, public_names
 from nnunetv2_alkunet.training.checkpoints import fold_of, read_checkpoint
@@ -88,6 +88,21 @@ class TrainingData:
         ]
         return kinds + [DICOM_PATIENTS] * bool(self._description.get("conversion", {}).get("patients_from_dicom"))
 
+    def files_of(self, case: str) -> tuple[Path, Path]:
+        """Its CT and its labels."""
+        return (
+            self.folder / f"imagesTr/{case}_0000{self.file_ending}",
+            self.folder / f"labelsTr/{case}{self.file_ending}",
+        )
+
+    def patient(self, case: str) -> str:
+        return self._rows.get(case, {}).get("patient", case)
+
+    def is_whole(self, case: str) -> bool:
+        """Whether it shows a scan's lungs, with all their nodules labelled."""
+        cell = self._rows.get(case, {}).get(WHOLE_COLUMN)
+        return cell.lower() == "yes" if cell else bool(self._description.get("conversion", {}).get("whole_scans"))
+
     def volume_mm3(self, case: str, reference: Volume) -> float:
         """The reference's volume on the scan that the crop was cut from, where the table gives it."""
         in_crop_mm3 = round(int(reference.voxels_zyx.sum()) * reference.grid.voxel_mm3, 1)
@@ -103,7 +118,7 @@ class TrainingData:
         return [self._rows.get(case, {"case": case, "patient": case}) for case in cases]
 
     @property
-    def _table(self) -> Path:
+    def table(self) -> Path:
         return self.folder / CASES_NAME
 
     @cached_property
@@ -112,7 +127,7 @@ class TrainingData:
 
     @cached_property
     def _rows(self) -> dict[str, dict[str, str]]:
-        rows = read_table(self._table, ["case", "patient"]) if self._table.is_file() else []
+        rows = read_table(self.table, ["case", "patient"]) if self.table.is_file() else []
         return {row["case"]: row for row in rows}
 
     @cached_property
@@ -120,7 +135,7 @@ class TrainingData:
         columns = {}
         for column in ("native_volume_mm3", "slice_mm"):
             rows = [row for row in self._rows.values() if row.get(column)]
-            numbers = read_numbers(rows, [column], self._table)
+            numbers = read_numbers(rows, [column], self.table)
             columns[column] = {row["case"]: number for row, (number,) in zip(rows, numbers, strict=True)}
         return columns
 

@@ -41,9 +41,15 @@ _COMMENT = Code("121106", "DCM", "Comment")
 
 
 def write_dicom(
-    series: DicomSeries, labels: Volume, nodules: Sequence[Nodule], model_name: str, seg_file: Path, sr_file: Path
+    series: DicomSeries,
+    labels: Volume,
+    nodules: Sequence[Nodule],
+    models: Mapping[str, str],
+    seg_file: Path,
+    sr_file: Path,
 ) -> None:
     """Segment k is label k and `nodules[k - 1]`, on the series' own frames. Both objects belong to its study.
+    `models` has the name of the `model`, and of the `detector` if one was used.
 
     Raises `AlkunetError` only for a fault in the series' headers, and names the tag.
     """
@@ -55,9 +61,9 @@ def write_dicom(
     with quiet_dicom():
         sources = sources_of(series, indices)
         stand_ins = [source.stand_in for source in sources.values()]
-        seg = _segmentation(stand_ins, np.stack([frames[index] for index in indices]), len(nodules), model_name)
+        seg = _segmentation(stand_ins, np.stack([frames[index] for index in indices]), nodules, models)
         refer_to_sources(seg, list(sources.values()))
-        sr = _report(seg, sources, nodules, middles, model_name)
+        sr = _report(seg, sources, nodules, middles, models)
         for content, file in ((seg, seg_file), (sr, sr_file)):
             content.save_as(stream := io.BytesIO(), enforce_file_format=True)
             write_bytes(stream.getvalue(), file)
@@ -72,10 +78,10 @@ def _middle(nodule: Nodule, series: DicomSeries) -> tuple[int, np.ndarray]:
 
 
 def _segmentation(
-    sources: list[pydicom.Dataset], labels_zyx: np.ndarray, count: int, model_name: str
+    sources: list[pydicom.Dataset], labels_zyx: np.ndarray, nodules: Sequence[Nodule], models: Mapping[str, str]
 ) -> hd.seg.Segmentation:
     algorithm = hd.AlgorithmIdentificationSequence(
-        _NAME, Code("123110", "DCM", "Artificial Intelligence"), __version__, parameters={"model": model_name}
+        _NAME, Code("123110", "DCM", "Artificial Intelligence"), __version__, parameters=dict(models)
     )
     descriptions = [
         hd.seg.SegmentDescription(
@@ -83,14 +89,14 @@ def _segmentation(
             segment_label=f"Nodule {number}",
             segmented_property_category=Code("49755003", "SCT", "Morphologically Abnormal Structure"),
             segmented_property_type=_NODULE,
-            algorithm_type=hd.seg.SegmentAlgorithmTypeValues.SEMIAUTOMATIC,
+            algorithm_type="AUTOMATIC" if nodule.is_automatic else "SEMIAUTOMATIC",
             algorithm_identification=algorithm,
             tracking_uid=hd.UID(),
             tracking_id=f"Nodule {number}",
             anatomic_regions=[_LUNG],
             display_color=hd.color.CIELabColor.from_rgb(*(round(255 * share) for share in colour_of(number))),
         )
-        for number in range(1, count + 1)
+        for number, nodule in enumerate(nodules, start=1)
     ]
     return hd.seg.Segmentation(
         source_images=sources,
@@ -106,7 +112,12 @@ def _segmentation(
 
 
 def _group(
-    seg: hd.seg.Segmentation, number: int, nodule: Nodule, source: Source, centre_xy: np.ndarray, model_name: str
+    seg: hd.seg.Segmentation,
+    number: int,
+    nodule: Nodule,
+    source: Source,
+    centre_xy: np.ndarray,
+    models: Mapping[str, str],
 ) -> hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
     """Each measurement points at the nodule on its image, without which OHIF reads none."""
     segment = seg.SegmentSequence[number - 1]
@@ -121,7 +132,9 @@ def _group(
         ),
         finding_type=_NODULE,
         finding_sites=[hd.sr.FindingSite(_LUNG)],
-        algorithm_id=hd.sr.AlgorithmIdentification(_NAME, __version__, [f"model={model_name}"]),
+        algorithm_id=hd.sr.AlgorithmIdentification(
+            _NAME, __version__, [f"{key}={name}" for key, name in models.items()]
+        ),
         measurements=[
             hd.sr.Measurement(concept, round(value, 1), unit)
             for field, (concept, unit) in _CONCEPTS.items()
@@ -131,6 +144,9 @@ def _group(
     # An extension of TID 1419, which highdicom's constructor does not offer.
     for item in (item for item in group[0].ContentSequence if item.ValueType == "NUM"):
         item.ContentSequence = [hd.sr.CoordinatesForMeasurement("POINT", centre_xy[None], image)]
+    if nodule.is_automatic:
+        method = f"Automatic: found and outlined with no person's help, at a confidence of {nodule.confidence:.2f}."
+        group[0].ContentSequence.append(hd.sr.TextContentItem(_COMMENT, method, "CONTAINS"))
     if nodule.cautions:
         caution = f"Look closely: {'; '.join(nodule.cautions)}."
         group[0].ContentSequence.append(hd.sr.TextContentItem(_COMMENT, caution, "CONTAINS"))
@@ -142,10 +158,10 @@ def _report(
     sources: Mapping[int, Source],
     nodules: Sequence[Nodule],
     middles: Sequence[tuple[int, np.ndarray]],
-    model_name: str,
+    models: Mapping[str, str],
 ) -> hd.sr.Comprehensive3DSR:
     groups = [
-        _group(seg, number, nodule, sources[index], centre_xy, model_name)
+        _group(seg, number, nodule, sources[index], centre_xy, models)
         for number, (nodule, (index, centre_xy)) in enumerate(zip(nodules, middles, strict=True), start=1)
     ]
     device = hd.sr.ObserverContext(

@@ -10,8 +10,10 @@ from nnunetv2_alkunet.imaging import Scan, slice_number, slice_thickness_mm
 from nnunetv2_alkunet.imaging.choosing import FoundScan
 from nnunetv2_alkunet.nodules.measurements import Measurements
 from nnunetv2_alkunet.nodules.nodule import Nodule
+from nnunetv2_alkunet.nodules.search import Search
 
 FOUND, NOT_FOUND, UNMEASURABLE, FAILED = "nodule", "no nodule", "unmeasurable", "failed"
+DETECTOR = "detector"  # the column that only the rows of a search have
 IDENTITY = ("patient_id", "study_date", "description", "source")
 Row = dict[str, Any]
 
@@ -27,24 +29,48 @@ def table_rows(
     rows = []
     for points in points_of.values():
         nodule, click_xyz_mm = found[points[0] - 1], clicks_xyz_mm[points[0] - 1].tolist()
-        figures = asdict(nodule.measurements) if nodule else dict.fromkeys(each.name for each in fields(Measurements))
-        rows.append(
-            {
-                "scan": scan,
-                "nodule": nodule and numbers[nodule],
-                **{name: value and round(value, 1) for name, value in figures.items()},
-                "status": FOUND if nodule else NOT_FOUND,
-                "confidence": nodule and nodule.confidence and round(nodule.confidence, 3),
-                "points": "|".join(map(str, points)),
-                **{f"click_{axis}_mm": round(mm, 2) for axis, mm in zip("xyz", click_xyz_mm, strict=True)},
-                "in_training": {True: "yes", False: "no", None: None}[in_training],
-                "note": "; ".join(nodule.cautions) if nodule else "",
-                "slice_mm": nodule and round(nodule.slice_mm, 2),
-                "model": model,
-                "slice": nodule and nodule.slice_number,
-            }
-        )
+        rows.append(_row(scan, numbers[nodule] if nodule else None, nodule, points, click_xyz_mm, model, in_training))
     return rows
+
+
+def search_rows(scan: str, ct: Scan, result: Search, model: str, in_training: bool | None) -> list[Row]:
+    """A row for each finding, the likeliest first. The detector's point stands for the click."""
+    if not result.found:
+        return [scan_row(scan, NOT_FOUND, "", model, in_training)]
+    rows = table_rows(scan, result.points_xyz_mm, result.found, model, in_training)
+    explain_misses(rows, ct, result.causes, {})
+    return [row | {"confidence": round(float(result.confidences[index]), 3)} for index, row in enumerate(rows)]
+
+
+def scan_row(scan: str, status: str, note: str, model: str, in_training: bool | None) -> Row:
+    """The one row of a scan that was searched and has no finding."""
+    return _row(scan, None, None, [], [None] * 3, model, in_training) | {"status": status, "note": note}
+
+
+def _row(
+    scan: str,
+    number: int | None,
+    nodule: Nodule | None,
+    points: Sequence[int],
+    click_xyz_mm: Sequence[float | None],
+    model: str,
+    in_training: bool | None,
+) -> Row:
+    figures = asdict(nodule.measurements) if nodule else dict.fromkeys(each.name for each in fields(Measurements))
+    return {
+        "scan": scan,
+        "nodule": number,
+        **{name: value and round(value, 1) for name, value in figures.items()},
+        "status": FOUND if nodule else NOT_FOUND,
+        "confidence": nodule and nodule.confidence and round(nodule.confidence, 3),
+        "points": "|".join(map(str, points)),
+        **{f"click_{axis}_mm": mm and round(mm, 2) for axis, mm in zip("xyz", click_xyz_mm, strict=True)},
+        "in_training": {True: "yes", False: "no", None: None}[in_training],
+        "note": "; ".join(nodule.cautions) if nodule else "",
+        "slice_mm": nodule and round(nodule.slice_mm, 2),
+        "model": model,
+        "slice": nodule and nodule.slice_number,
+    }
 
 
 def explain_misses(rows: Sequence[Row], scan: Scan, gaps: Mapping[int, str], hints: Mapping[int, str]) -> None:
@@ -60,7 +86,8 @@ def explain_misses(rows: Sequence[Row], scan: Scan, gaps: Mapping[int, str], hin
 
 def with_columns(row: Row, columns: Sequence[Mapping[str, str]]) -> Row:
     """With its clicks' other cells, between bars where they differ. A name like ours gets `input_` first."""
-    own, ours = [columns[int(point) - 1] for point in row["points"].split("|")], {*row, *IDENTITY}
+    own = [columns[int(point) - 1] for point in row["points"].split("|")] if columns else []
+    ours = {*row, *IDENTITY, DETECTOR}
     for name in dict.fromkeys(name for cells in own for name in cells):
         free = name
         while free.lower() in ours:
@@ -82,8 +109,11 @@ def identity_of(scan: FoundScan) -> Row:
 
 def in_words(row: Row) -> str:
     note = "; {note}" * bool(row["note"])
+    if not row["points"]:
+        return f"{'no nodule found' if row['status'] == NOT_FOUND else '{status}'}{note}".format(**row)
     if row["nodule"] is None:
         return f"point {{points}}: {{status}}{' on slice {slice}' * (row['slice'] is not None)}{note}".format(**row)
     interval = " ({volume_low_mm3:.0f} to {volume_high_mm3:.0f})" if row["volume_low_mm3"] else ""
     figures = "{long_axis_mm} x {short_axis_mm} mm, {mean_hu:.0f} HU, on slice {slice}, in {slice_mm:g} mm slices"
+    figures += ", confidence {confidence:.2f}" * (DETECTOR in row)
     return f"nodule {{nodule}}: {{volume_mm3:.0f}} mm3{interval}, {figures}{note}".format(**row)

@@ -14,12 +14,12 @@ from numpy.typing import ArrayLike
 
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.tables import read_numbers, read_table, read_text
+from nnunetv2_alkunet.formats.luna_tables import AXES, SCAN, scan_of
 from nnunetv2_alkunet.imaging import Grid
 from nnunetv2_alkunet.imaging.geometry import as_points
 
 MOST_POINTS_A_SCAN = 5000
-_SCAN, _COLUMNS = "seriesuid", ("coordX", "coordY", "coordZ")
-_SLICER_FORMS = [(first, *axes) for first in (_SCAN, "label") for axes in ("lps", "ras")]
+_SLICER_FORMS = [(first, *axes) for first in (SCAN, "label") for axes in ("lps", "ras")]
 _SLICER_STATES = ("defined", "selected", "visible", "locked")
 _TEXTS = ("label", "description")
 _FCSV_TEXTS, _FCSV_STATUS, _FCSV_UNPLACED = slice(11, 13), slice(14, 15), (["0"], ["1"], ["3"])
@@ -91,19 +91,13 @@ def read_points(points: ArrayLike | str | Path, coordinates: Coordinates | str |
     return found
 
 
-def read_annotations(file: Path) -> dict[str, list[list[float]]]:
-    """Each series' points, in their order, from a table in the form of LUNA-16's `annotations.csv`."""
-    points = _from_rows(read_table(file, [_SCAN, *_COLUMNS]), _COLUMNS, Coordinates.LPS, file)
-    return {str(series): points_xyz.tolist() for series, points_xyz in points.of_scan.items()}
-
-
 def _read_rows(file: Path, declared: Coordinates | None) -> Points:
     """A table in LUNA-16's form, or as Slicer exports control points: there the columns' names are the system's."""
-    rows = read_table(file, [_SCAN, *_COLUMNS], *_SLICER_FORMS, keep_spelling=True)
+    rows = read_table(file, [SCAN, *AXES], *_SLICER_FORMS, keep_spelling=True)
     if not rows:
         raise AlkunetError(f"{file} has no row under its header. Add a row for each point.")
-    if {_SCAN, *map(str.lower, _COLUMNS)} <= rows[0].keys():
-        return _from_rows(rows, _COLUMNS, declared or Coordinates.LPS, file)
+    if {SCAN, *map(str.lower, AXES)} <= rows[0].keys():
+        return _from_rows(rows, AXES, declared or Coordinates.LPS, file)
     axes = "lps" if set("lps") <= rows[0].keys() else "ras"
     placed = [
         {name: cell for name, cell in row.items() if name.lower() not in _SLICER_STATES}
@@ -116,13 +110,11 @@ def _read_rows(file: Path, declared: Coordinates | None) -> Points:
 
 
 def _from_rows(rows: Sequence[Cells], axes: Sequence[str], coordinates: Coordinates, file: Path) -> Points:
-    used = {_SCAN, *map(str.lower, axes)}
+    used = {SCAN, *map(str.lower, axes)}
     of_scan: dict[str | None, list[list[float]]] = {}
     columns: dict[str | None, list[Cells]] = {}
     for row, point_xyz in zip(rows, read_numbers(rows, axes, file), strict=True):
-        if (scan := row.get(_SCAN)) == "":
-            raise AlkunetError(f"{file}: the row with {axes[0]} {row[axes[0].lower()]} has no seriesuid. Fill it in.")
-        scan = scan and str(scan)
+        scan = scan_of(row, axes[0], file) if SCAN in row else None
         of_scan.setdefault(scan, []).append(point_xyz)
         columns.setdefault(scan, []).append({name: str(cell) for name, cell in row.items() if name not in used})
     return Points({scan: np.array(own) for scan, own in of_scan.items()}, coordinates, columns)

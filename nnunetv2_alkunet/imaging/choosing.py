@@ -87,9 +87,9 @@ class FoundScan:
 def choose_scan(scans: Sequence[FoundScan], name: str | None, root: Path, option: str) -> FoundScan:
     """The one of that name; with no name, the only usable one. `option` is how the user gives a name."""
     if name is None:
-        if len(usable := _usable(scans)) > 1:
-            raise AlkunetError(f"{root} holds {len(usable)} scans. Choose one with {option}:{listed(scans)}")
-        return usable[0]
+        if len(sound := usable(scans)) > 1:
+            raise AlkunetError(f"{root} holds {len(sound)} scans. Choose one with {option}:{listed(scans)}")
+        return sound[0]
     if not (chosen := match_scans(scans, [name])):
         raise AlkunetError(f"{root} holds no scan {name}. Choose one with {option}:{listed(scans)}")
     return chosen[name]
@@ -107,7 +107,7 @@ def match_scans(scans: Sequence[FoundScan], names: Collection[str]) -> dict[str,
         for scan in scans if left else ():
             for spelt in {spelling(name) for name in names_of(scan) if name}:
                 index[spelt].append(scan)
-        return {name: _usable(index[spelling(name)]) for name in left if spelling(name) in index}
+        return {name: usable(index[spelling(name)]) for name in left if spelling(name) in index}
 
     matches |= further(lambda scan: [scan.name], str)
     matches |= further(lambda scan: [scan.name], _spelling)
@@ -134,10 +134,10 @@ def passed_over(scans: Sequence[FoundScan], unreadable: Sequence[str]) -> list[s
     return [_printable(f"passed over {cause}") for cause in (*causes[:_NOTED_AT_MOST], *more)]
 
 
-def _usable(scans: Sequence[FoundScan]) -> list[FoundScan]:
+def usable(scans: Sequence[FoundScan]) -> list[FoundScan]:
     """If none is, the longest, which then says why when it is read."""
-    usable = [scan for scan in scans if not scan.fault]
-    return usable or [max(scans, key=lambda scan: len(scan.series.slices) if scan.series else 0)]
+    sound = [scan for scan in scans if not scan.fault]
+    return sound or [max(scans, key=lambda scan: len(scan.series.slices) if scan.series else 0)]
 
 
 def _spelling(name: str) -> str:

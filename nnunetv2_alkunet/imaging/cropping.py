@@ -19,7 +19,11 @@ def crop(scan: Scan, centre_xyz_mm: ArrayLike, *, size: ArrayLike = 64, spacing_
     >>> crop(open_scan("ct.nii.gz"), (30, 40, -80), size=16).voxels_zyx[8, 8, 8].item()
     50
     """
-    grid = crop_grid(scan.grid, centre_xyz_mm, size=size, spacing_mm=spacing_mm)
+    return ct_on(crop_grid(scan.grid, centre_xyz_mm, size=size, spacing_mm=spacing_mm), scan)
+
+
+def ct_on(grid: Grid, scan: Scan) -> Volume:
+    """What `crop` does, on any grid."""
     if box := scan.grid.box_around(grid):
         block = scan.read(box)
         is_padding = block.voxels_zyx <= PADDING_HU

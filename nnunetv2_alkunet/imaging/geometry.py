@@ -71,6 +71,11 @@ class Grid:
         )
 
     @classmethod
+    def around(cls, centre_xyz_mm: np.ndarray, reach_mm: float) -> "Grid":
+        """The eight corners of a cube, as for `box_around`."""
+        return cls((2, 2, 2), (2 * reach_mm,) * 3, tuple(centre_xyz_mm - reach_mm))
+
+    @classmethod
     def of(cls, image: Any) -> "Grid":
         """Of a SimpleITK image, or of its reader."""
         rank, affine = image.GetDimension(), np.eye(4)

@@ -4,7 +4,6 @@ import math
 import os
 import re
 from collections.abc import Mapping
-from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 from threading import Lock, RLock
@@ -66,6 +65,7 @@ class NiftiFile(ImageFile):
         from nnunetv2_alkunet.imaging import nifti  # nibabel takes a quarter of a second to import
 
         self._nifti, self.header = nifti, nifti.read_header(file)
+        self._opened: Any = None
         super().__init__(file, self.header.shape, *self.header.grids)
 
     def _block(self, box: Box) -> np.ndarray:
@@ -74,9 +74,11 @@ class NiftiFile(ImageFile):
     def _read_whole(self) -> np.ndarray:
         return self._nifti.read_voxels(self.file, self.header).reshape(self.grid.shape_zyx)
 
-    @cached_property
+    @property
     def _blocks(self) -> Any:
-        return self._nifti.Blocks(self.file, self.header)
+        with self._lock:
+            self._opened = self._opened or self._nifti.Blocks(self.file, self.header)
+            return self._opened
 
 
 class ItkFile(ImageFile):

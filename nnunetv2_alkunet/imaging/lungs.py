@@ -17,7 +17,7 @@ _DENSEST_HU = 200  # so that bone and contrast do not outweigh the lung beside t
 _LEAST_SHARE = 0.35  # under a half, so that the mask takes in the pleura
 _DENT_MARGIN_VOXELS = 3
 _VOXELS_AT_ONCE = 2**22
-_MOST_M3, _LONGEST_MM = 1.5, 3000
+_MOST_M3, _LONGEST_MM, _LEAST_SIDE_MM = 1.5, 3000, 2
 
 
 def find_lungs(scan: Image) -> Volume:
@@ -84,10 +84,9 @@ class FoundLungs:
         from nnunetv2_alkunet.imaging import lung_air, lung_dents  # SciPy takes a while to import
 
         self.grid = scan.grid
-        order, upward = _anatomical_order(self.grid)
+        order, upward = anatomical_order(self.grid)
         extent_mm = np.multiply(self.grid.size_xyz, self.grid.spacing_xyz_mm)[::-1]
-        if np.prod(extent_mm.clip(lung_air.STEP_MM)) > _MOST_M3 * 1e9 or extent_mm.max() > _LONGEST_MM:
-            raise AlkunetError(f"a scan of {self.grid} is too large to be of a patient. Check its spacing, or crop it.")
+        require_patient_size(self.grid)
         fine, coarse = (np.ceil(extent_mm / each.STEP_MM - 0.01).clip(1).astype(int) for each in (lung_air, lung_dents))
         hu = np.ascontiguousarray(_shrunk(scan, fine).transpose(order)[::upward])
         is_blank = lung_air.blank_in(hu)
@@ -105,6 +104,14 @@ class FoundLungs:
         rest = np.count_nonzero(~is_lung & ~is_blank)
         self.is_masked = rest < min(np.count_nonzero(is_blank), np.count_nonzero(is_lung) / 2)
 
+    @property
+    def coarse(self) -> Volume:
+        """The boolean mask in its own voxels."""
+        steps_xyz = np.divide(self.grid.size_xyz, self._share_zyx.shape[::-1])
+        spacing_mm, origin_mm = steps_xyz * self.grid.spacing_xyz_mm, self.grid.to_point_mm((steps_xyz - 1) / 2)
+        grid = Grid(self._share_zyx.shape[::-1], tuple(spacing_mm), tuple(origin_mm), self.grid.direction)
+        return Volume(self._share_zyx > _LEAST_SHARE, grid)
+
     def read(self, box: Box) -> Volume:
         part, shape = self.grid.part(box), self._share_zyx.shape
         along_z, along_y, along_x = (_weights(shape[axis], self.grid.shape_zyx[axis])[box[axis]] for axis in range(3))
@@ -115,7 +122,13 @@ class FoundLungs:
         return Volume(mask_zyx, part)
 
 
-def _anatomical_order(grid: Grid) -> tuple[list[int], int]:
+def require_patient_size(grid: Grid) -> None:
+    extent_mm = np.multiply(grid.size_xyz, grid.spacing_xyz_mm)
+    if np.prod(extent_mm.clip(_LEAST_SIDE_MM)) > _MOST_M3 * 1e9 or extent_mm.max() > _LONGEST_MM:
+        raise AlkunetError(f"a scan of {grid} is too large to be of a patient. Check its spacing, or crop it.")
+
+
+def anatomical_order(grid: Grid) -> tuple[list[int], int]:
     """The axes of an array on the grid that lie nearest the patient's z, y and x, and the step towards the head."""
     to_left, _, to_head = np.reshape(grid.direction, (3, 3))[:, ::-1]
     along = int(np.abs(to_head).argmax())

@@ -10,7 +10,7 @@ from skimage.measure import marching_cubes
 
 LUNG_WINDOW_HU = (-1200.0, 300.0)
 REFERENCE_COLOUR, PREDICTION_COLOUR = "#35e0ff", "#ff9d2e"
-_BACKGROUND = "#14181d"
+_BACKGROUND, _SHADOW = "#14181d", "#7f93a8"
 _SUPERSAMPLING = 2
 _TURN, _TILT = np.radians(30), np.radians(20)
 _LIGHT = np.array([-0.35, -0.45, -0.82])
@@ -74,6 +74,14 @@ def surface_picture(
         ):
             draw.polygon(points, fill=tuple(shade))
     return _png(picture.reduce(_SUPERSAMPLING))
+
+
+def shadow_picture(thickness_yx: np.ndarray, *, width_px: int = 400) -> bytes:
+    """Brighter where a mask is thicker along the line of sight."""
+    shade = Image.fromarray(np.sqrt(thickness_yx / (thickness_yx.max() or 1)).astype(np.float32))
+    shade = shade.resize((width_px, round(width_px * shade.height / shade.width)), Image.Resampling.BICUBIC)
+    dark, bright = (np.array(ImageColor.getrgb(colour)) for colour in (_BACKGROUND, _SHADOW))
+    return _png(Image.fromarray((dark + np.array(shade).clip(0, 1)[..., None] * (bright - dark)).astype(np.uint8)))
 
 
 def side_by_side(pngs: Iterable[bytes]) -> bytes:

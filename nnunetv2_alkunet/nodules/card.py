@@ -14,7 +14,7 @@ from nnunetv2_alkunet.core.files import require_readable
 from nnunetv2_alkunet.datasets.patients import LIDC_PATIENT
 from nnunetv2_alkunet.nodules.intervals import VolumeIntervals
 
-METADATA_KEY = "alkunet"
+METADATA_KEY, DETECTOR_KEY = "alkunet", "alkunet_detector"
 FORMAT_VERSION = 2
 CT_SCHEME = "CTNormalization"
 # Kinds of name that mean the same everywhere: the column of cases.csv that holds each, and its form.
@@ -57,11 +57,36 @@ class Zoom:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Card:
-    """What the file says of itself, as JSON under the metadata key `alkunet`."""
+class Provenance:
+    """Where a model's weights come from."""
 
     name: str
     folds: Sequence[str]
+    credit: str = ""
+    trained_on: Sequence[str] | None = None  # `digest` of each case, patient and series; None if they are not known
+    lists_all: Sequence[str] = ()  # kinds of name of which `trained_on` has all, so that any other is known to be new
+
+    def was_trained_on(self, name: str, patient_id: str = "") -> bool | None:
+        """Whether the scan with this file name or series UID, and this DICOM patient ID, was trained on.
+
+        None unless that is known: a name that is not listed may be another one for a scan that is.
+        """
+        if self.trained_on is None:
+            return None
+        text = f"{name} {patient_id}"
+        names = [name, name.removesuffix("_0000"), patient_id, *public_names(text)]
+        if any(digest(each) in self.trained_on for each in names if each):
+            return True
+        is_known = any(
+            patient_id if kind == DICOM_PATIENTS else PUBLIC_NAMES[kind][1].search(text) for kind in self.lists_all
+        )
+        return False if is_known else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card(Provenance):
+    """What the file says of itself, as JSON under the metadata key `alkunet`."""
+
     size_xyz: Sequence[int]
     spacing_xyz_mm: Sequence[float]
     normalization: Sequence[str]  # nnU-Net's scheme for each channel; the graph holds those that are CT windows
@@ -70,9 +95,6 @@ class Card:
     has_regions: bool = False  # then each logit goes through a sigmoid of its own
     has_presence: bool = False  # the logits' sum round the click says whether a nodule is there
     lung_masked: bool = False
-    credit: str = ""
-    trained_on: Sequence[str] | None = None  # `digest` of each case, patient and series; None if they are not known
-    lists_all: Sequence[str] = ()  # kinds of name of which `trained_on` has all, so that any other is known to be new
     scores: Mapping[str, Any] = field(default_factory=dict)
     intervals: VolumeIntervals | None = None
     zoom: Zoom = Zoom()
@@ -90,22 +112,6 @@ class Card:
             return cls(**entries, zoom=zoom, intervals=intervals and VolumeIntervals.from_dict(intervals | limits))
         except (ValueError, KeyError, TypeError, AttributeError):
             raise AlkunetError(f"{source} has no card of an ALKU-Net. Write it with alkunet export.") from None
-
-    def was_trained_on(self, name: str, patient_id: str = "") -> bool | None:
-        """Whether the scan with this file name or series UID, and this DICOM patient ID, was trained on.
-
-        None unless that is known: a name that is not listed may be another one for a scan that is.
-        """
-        if self.trained_on is None:
-            return None
-        text = f"{name} {patient_id}"
-        names = [name, name.removesuffix("_0000"), patient_id, *public_names(text)]
-        if any(digest(each) in self.trained_on for each in names if each):
-            return True
-        is_known = any(
-            patient_id if kind == DICOM_PATIENTS else PUBLIC_NAMES[kind][1].search(text) for kind in self.lists_all
-        )
-        return False if is_known else None
 
 
 def public_names(text: str) -> list[str]:

@@ -14,26 +14,36 @@ from nnunetv2_alkunet.core.onnx_session import open_session
 from nnunetv2_alkunet.imaging import Scan, Volume
 from nnunetv2_alkunet.imaging.cropping import crop, middle_of
 from nnunetv2_alkunet.imaging.lungs import blank, lungs_to_keep
-from nnunetv2_alkunet.nodules.card import CT_SCHEME, METADATA_KEY, Card
+from nnunetv2_alkunet.nodules.card import CT_SCHEME, DETECTOR_KEY, METADATA_KEY, Card
 
 BUILT_IN = Path(__file__).with_name("built_in.onnx")
 
 
-class ExportedModel:
-    """Runs a file that `alkunet export` wrote, or its bytes, on the CPU. By default, the built-in model."""
+class OnnxFile:
+    """A file that `alkunet export` wrote, or its bytes, ready to run on the CPU."""
 
-    def __init__(self, file: str | Path | bytes = BUILT_IN) -> None:
+    def __init__(self, file: str | Path | bytes, threads: int) -> None:
         self.source = "the model" if isinstance(file, bytes) else Path(file)
         if isinstance(self.source, Path) and not self.source.is_file():
             raise AlkunetError(f"{self.source} is no file. Name an .onnx file from alkunet export.")
         graph = file if isinstance(file, bytes) else Path(file).read_bytes()
         self.checksum = hashlib.sha256(graph).hexdigest()
         try:
-            # One thread, as the network's steps are too small to share. Mirrored views run side by side.
-            self._session = open_session(graph, 1)
+            self.session = open_session(graph, threads)
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise AlkunetError(f"{self.source} is no ONNX model, or is cut short ({error}). Export it again.") from None
-        self.card = Card.from_json(self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, ""), self.source)
+        self.metadata: dict[str, str] = self.session.get_modelmeta().custom_metadata_map
+
+
+class ExportedModel(OnnxFile):
+    """A model that outlines. By default, the built-in one."""
+
+    def __init__(self, file: str | Path | bytes = BUILT_IN) -> None:
+        # One thread, as the network's steps are too small to share. Mirrored views run side by side.
+        super().__init__(file, 1)
+        if DETECTOR_KEY in self.metadata:
+            raise AlkunetError(f"{self.source} is a detector, and draws no outlines. Give it to segment's --detector.")
+        self.card = Card.from_json(self.metadata.get(METADATA_KEY, ""), self.source)
         self._lungs: WeakKeyDictionary[Scan, Scan | None] = WeakKeyDictionary()
         self._lock = Lock()
 
@@ -59,7 +69,7 @@ class ExportedModel:
 
     def logits(self, images: np.ndarray) -> np.ndarray:
         """(batch, channels, z, y, x) to (batch, heads, z, y, x): the mean of the folds."""
-        return self._session.run(None, {"image": np.ascontiguousarray(images, np.float32)})[0]
+        return self.session.run(None, {"image": np.ascontiguousarray(images, np.float32)})[0]
 
     def look(self, hu_zyx: np.ndarray, *, mirrored: bool) -> tuple[np.ndarray, float | None]:
         """Each voxel's probability of not being background, and that of a nodule in the middle, if the model tells."""

@@ -1,5 +1,6 @@
 """A nodule, whether a click or a mask gave it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -21,6 +22,7 @@ from nnunetv2_alkunet.nodules.measurements import Measurements
 from nnunetv2_alkunet.nodules.outlining import Outline
 
 MASS_MM, LONGEST_MM = 30, 40
+MOST_TIMES_DETECTED = 1.6  # by which the outline's and the detector's diameters may differ, either way
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,7 @@ class Nodule:
         confidence: the model's belief that a nodule is there; None if it has none, or if a mask gave the nodule.
         slice_mm: the thickness of the scan's slices there.
         cautions: reasons to look closely, in words.
+        is_automatic: the detector found it, and the confidence is the detector's.
 
     >>> nodule = Segmenter().at("ct.nii.gz", (30, 40, -80))
     >>> round(nodule.measurements.mean_diameter_mm), nodule.confidence > 0.5, nodule.cautions
@@ -46,6 +49,7 @@ class Nodule:
     confidence: float | None
     slice_mm: float
     cautions: Sequence[str]
+    is_automatic: bool = False
 
     @classmethod
     def of(cls, scan: Scan, outline: Outline, intervals: VolumeIntervals | None = None) -> "Nodule":
@@ -53,7 +57,11 @@ class Nodule:
         box, figures = outline.box, Measurements.of(outline.mask, scan.read(outline.box))
         slice_mm, ends = slice_thickness_mm(scan, box), zip(box, scan.grid.shape_zyx, strict=True)
         is_mass = figures.mean_diameter_mm > MASS_MM or figures.longest_3d_mm > LONGEST_MM
+        ball_mm = (6 * figures.volume_mm3 / math.pi) ** (1 / 3)
+        detected_mm = outline.detected_mm or ball_mm
+        is_misfit = max(detected_mm / ball_mm, ball_mm / detected_mm) > MOST_TIMES_DETECTED
         doubts = {
+            f"the detector saw about {detected_mm:.0f} mm, so the outline may be wrong": is_misfit,
             "it reaches the scan's edge and may go on beyond": any(not a.start or a.stop == size for a, size in ends),
             "it outgrows the widest view and is cut off": outline.is_cut_off,
             "it is a mass, and outlines of masses are less sure": is_mass,
@@ -66,7 +74,9 @@ class Nodule:
         elif intervals:
             low_mm3, high_mm3 = intervals.around(figures.volume_mm3, slice_mm)
             figures = replace(figures, volume_low_mm3=low_mm3, volume_high_mm3=high_mm3)
-        return cls(scan, outline.mask, box, figures, outline.confidence, slice_mm, tuple(cautions))
+        return cls(
+            scan, outline.mask, box, figures, outline.confidence, slice_mm, tuple(cautions), bool(outline.detected_mm)
+        )
 
     @property
     def slice_number(self) -> int:
@@ -100,5 +110,10 @@ def measure(scan: Image, mask: Image, *, labels: Sequence[int] = (), structure: 
 def open_ct(image: Image) -> Scan:
     """`open_scan`, for a scan that must be in Hounsfield units."""
     scan = open_scan(image)
-    require_hounsfield(scan, getattr(scan, "file", None) or getattr(scan, "folder", "the scan"))
+    require_hounsfield(scan, source_of(scan))
     return scan
+
+
+def source_of(scan: Scan) -> str:
+    """For a message."""
+    return str(getattr(scan, "file", None) or getattr(scan, "folder", "the scan"))

@@ -17,17 +17,22 @@ LEAST_CONFIDENCE = 0.5
 STEPS_WHEN_CUT_OFF = 2
 DENSE_HU, DENSE_SHARE = -300, 0.3
 SAME_NODULE_SHARE = 0.5  # of the smaller mask lies in the larger
+ELONGATION = 1.3  # a usual nodule's longest extent, over the diameter of a ball of its volume
 MOST_LOOKS, OFF_CENTRE_VOXELS = 7, 2
 
 
 @dataclass(frozen=True, eq=False)
 class Outline:
-    """A boolean mask of the scan's voxels in `box`. `is_cut_off`: it outgrew even the widest view."""
+    """A boolean mask of the scan's voxels in `box`. `is_cut_off`: it outgrew even the widest view.
+
+    `detected_mm` is the diameter that the detector gave it, if that found it.
+    """
 
     box: Box
     mask: Volume
     confidence: float | None = None
     is_cut_off: bool = False
+    detected_mm: float | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,19 @@ def outline_at(
             return _put_back(proposal, scan)
         if np.mean(model.view(scan, click_xyz_mm, zoom_steps).voxels_zyx > DENSE_HU) < DENSE_SHARE:
             break
+    return None
+
+
+def outline_found(model: ExportedModel, scan: Scan, point_xyz_mm: np.ndarray, diameter_mm: float) -> Outline | None:
+    """Of a detector's finding. The first view suits its size, and whether a nodule is there is not asked again."""
+    card = model.card
+    filled_share = ELONGATION * diameter_mm / np.multiply(card.size_xyz, card.spacing_xyz_mm).min()
+    fitting = min(
+        max(round(math.log(filled_share / card.zoom.filled_share, card.zoom.factor)), 0), card.zoom.most_steps
+    )
+    for zoom_steps in dict.fromkeys((fitting, 0)):
+        if (proposal := _settle(model, scan, point_xyz_mm, zoom_steps)) and (outline := _put_back(proposal, scan)):
+            return replace(outline, detected_mm=float(diameter_mm))
     return None
 
 

@@ -1,7 +1,9 @@
-"""The model that outlines nodules, ready for any number of scans and threads."""
+"""The models that find and outline nodules, ready for any number of scans and threads."""
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
+from threading import Lock
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,17 +12,23 @@ from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.imaging import GapError, require_no_gap
 from nnunetv2_alkunet.imaging.geometry import as_points
 from nnunetv2_alkunet.imaging.reading import Image
+from nnunetv2_alkunet.nodules.detector import Detector
 from nnunetv2_alkunet.nodules.model import BUILT_IN, ExportedModel
 from nnunetv2_alkunet.nodules.nodule import Nodule, open_ct
 from nnunetv2_alkunet.nodules.outlining import LEAST_CONFIDENCE, Outline, merge, outline_at
+from nnunetv2_alkunet.nodules.search import Search, search
+
+log = logging.getLogger(__package__)
 
 
 class Segmenter:
-    """Outlines and measures nodules, in memory and on the CPU. It loads once, and is safe from several threads.
+    """Finds, outlines and measures nodules, in memory and on the CPU. It loads once, and is thread-safe.
 
     Args:
         model: a file from `export`, or its bytes; by default the built-in model.
-        least_confidence: below this, a click counts as one on no nodule.
+        detector: the same for the detector.
+        least_confidence: below this, there is no nodule. By default 0.5 at a click, and for the detector what gives
+            about one false finding a scan.
 
     >>> segmenter = Segmenter()
     >>> round(segmenter.at("ct.nii.gz", (30, 40, -80)).measurements.mean_diameter_mm)
@@ -29,11 +37,44 @@ class Segmenter:
     True
     """
 
-    def __init__(self, model: str | Path | bytes | None = None, *, least_confidence: float = LEAST_CONFIDENCE) -> None:
-        if not 0 <= least_confidence <= 1:
+    def __init__(
+        self,
+        model: str | Path | bytes | None = None,
+        *,
+        detector: str | Path | bytes | None = None,
+        least_confidence: float | None = None,
+    ) -> None:
+        if least_confidence is not None and not 0 <= least_confidence <= 1:
             raise AlkunetError(f"the least confidence must be from 0 to 1, not {least_confidence}.")
-        self.model, self.least_confidence = ExportedModel(model or BUILT_IN), least_confidence
+        self.model, self._chosen_confidence = ExportedModel(model or BUILT_IN), least_confidence
+        self.least_confidence = LEAST_CONFIDENCE if least_confidence is None else least_confidence
         self.model.require_plain_ct()
+        self._detector, self._lock = Detector(detector) if detector else None, Lock()
+
+    @property
+    def detector(self) -> Detector:
+        """The built-in one loads when it is first needed."""
+        with self._lock:
+            self._detector = self._detector or Detector()
+            return self._detector
+
+    def find(self, scan: Image) -> list[Nodule]:
+        """Every nodule in a CT of all or part of a chest, the likeliest first. A scan with no lung raises.
+
+        A finding that cannot be measured is left out with a warning. `search` has it, and the weaker candidates.
+
+        >>> [round(nodule.measurements.mean_diameter_mm) for nodule in Segmenter().find("ct.nii.gz")]
+        [11, 16]
+        """
+        result = self.search(scan)
+        for index, cause in result.causes.items():
+            log.warning("A finding at (%.1f, %.1f, %.1f) is left out: %s", *result.points_xyz_mm[index], cause)
+        return list(filter(None, result.found))
+
+    def search(self, scan: Image, *, on_step: Callable[[], object] = str) -> Search:
+        """What `find` does, with all that it comes by. `on_step` is called now and then, and may raise to stop it."""
+        least = self.detector.card.least_confidence if self._chosen_confidence is None else self._chosen_confidence
+        return search(self.detector, self.model, open_ct(scan), least, on_step)
 
     def at(self, scan: Image, point: ArrayLike) -> Nodule | None:
         """The nodule at a point (x, y, z) in LPS millimetres, or None if there is none.

@@ -13,6 +13,7 @@ TRAINER_MODULES = {
     "nnUNetTrainerALKUNet": "trainer",
     "nnUNetTrainerALKUNetFast": "fast",
     "nnUNetTrainerALKUNetClick": "click",
+    "nnUNetTrainerALKUNetDetector": "detector",
 }
 _SUFFIXES = {
     "epochs": r"([1-9]\d*)epochs?",

@@ -12,7 +12,7 @@ from nnunetv2.paths import nnUNet_preprocessed
 from nnunetv2_alkunet import baselines
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.plugin.raw import check_raw
-from nnunetv2_alkunet.training.architecture import describe_alkunet
+from nnunetv2_alkunet.training.architecture import describe
 from nnunetv2_alkunet.training.recipe import Recipe
 
 PATCH_SIDE = 64
@@ -64,8 +64,8 @@ class ALKUNetPlanner(ExperimentPlanner):
     def save_plans(self, plans: dict[str, Any]) -> None:
         full = plans["configurations"]["3d_fullres"]
         patch_size = [min(PATCH_SIDE, round(side)) for side in full["median_image_size_in_voxels"]]
-        full.update(patch_size=patch_size, batch_size=Recipe.batch_size, architecture=describe_alkunet())
-        architectures = {name: describe_alkunet(**keywords) for name, keywords in VARIANTS.items()}
+        full.update(patch_size=patch_size, batch_size=Recipe.batch_size, architecture=describe())
+        architectures = {name: describe(**keywords) for name, keywords in VARIANTS.items()}
         architectures |= baselines.architectures(patch_size)
         plans["configurations"] = {"3d_fullres": full} | {
             f"3d_fullres_{name}": {"inherits_from": "3d_fullres", "architecture": architecture}

@@ -152,6 +152,14 @@ class RecoverableTrainer(nnUNetTrainer):
         self.steps_done = self.current_epoch * length + min(own["steps_into_epoch"], length - 1)
         self.seed, self._earlier_seconds, self._resumed = own["seed"], own["training_seconds"], True
         self.trained_on, self.started_from = set(own["trained_on"]), own.get("started_from")
+        self.load_own_state(own)
+
+    def own_state(self) -> dict[str, Any]:
+        """What else a subclass needs to go on. `load_own_state` gets it back."""
+        return {}
+
+    def load_own_state(self, state: dict[str, Any]) -> None:
+        pass
 
     def _keep(self, file: Path) -> None:
         if self.local_rank == 0 and not self.disable_checkpointing:
@@ -177,5 +185,6 @@ class RecoverableTrainer(nnUNetTrainer):
                 "started_from": self.started_from,
                 "trained_on": sorted(self.trained_on),
                 "training_seconds": self.training_seconds,
+                **self.own_state(),
             },
         }

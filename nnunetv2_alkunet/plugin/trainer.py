@@ -42,6 +42,7 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
     default_recipe: ClassVar[Recipe] = Recipe()
     named: ClassVar[dict[str, int]] = {}  # what the name's endings set, as in _20epochs_width8
     preferred_keywords: ClassVar[dict[str, Any]] = {}  # for ALKU-Net, where the plans give none
+    takes_bfloat16 = False
     _step: Any = None
     _measure: Any = None
     _has_trained = False
@@ -192,7 +193,14 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
         patch_size = self.configuration_manager.patch_size
         while True:
             size = self.recipe.crop_at(self.steps_done, patch_size)
-            self._step = TrainingStep(self.network, self.loss, self.optimizer, self.grad_scaler, capture=self._capture)
+            self._step = TrainingStep(
+                self.network,
+                self.loss,
+                self.optimizer,
+                self.grad_scaler,
+                capture=self._capture,
+                bfloat16=self.takes_bfloat16,
+            )
             batches = batches_from(self.dataloader_train, self.steps_done, size)
             while self.recipe.crop_at(self.steps_done, patch_size) == size:
                 yield next(batches)

@@ -20,7 +20,7 @@ from torch import nn
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.files import read_json
 from nnunetv2_alkunet.prediction.resampling import QuickConfiguration
-from nnunetv2_alkunet.training.architecture import build_network, is_ours
+from nnunetv2_alkunet.training.architecture import DETECTOR, build_network, is_ours
 from nnunetv2_alkunet.training.checkpoints import FINAL, fold_of, read_checkpoint
 
 
@@ -88,6 +88,12 @@ def find_checkpoints(folder: Path, folds: Sequence[int | str] | None = None, nam
         where = ", ".join(missing) or "any fold"
         raise AlkunetError(f"{folder} has no {name} in {where}: finish the training, or choose other folds with -f")
     return files
+
+
+def is_detector(checkpoint_file: Path) -> bool:
+    arguments = read_checkpoint(checkpoint_file)["init_args"]
+    configuration = PlansManager(arguments["plans"]).get_configuration(arguments["configuration"])
+    return configuration.network_arch_class_name == DETECTOR
 
 
 def load_model(checkpoint_files: Sequence[Path]) -> TrainedModel:

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from nnunetv2_alkunet.datasets.training_log import Epoch
+from nnunetv2_alkunet.evaluation.froc import RATES, Froc
 from nnunetv2_alkunet.evaluation.metrics import OVERLAP
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
@@ -47,6 +48,21 @@ def _panels(count: int, output: io.StringIO, *, columns: int = _COLUMNS, share_y
             spare.remove()
         yield axes[:count]
         figure.savefig(output, format="svg", dpi=130, metadata={"Date": None, "Creator": None})
+
+
+def froc_chart(curves: Mapping[str, Froc]) -> str:
+    """Each detector's curve, with its intervals at the rates that CPM averages."""
+    with _panels(1, output := io.StringIO()) as (axis,):
+        for (name, curve), colour in zip(curves.items(), cycle(_COLOURS)):
+            rates = np.geomspace(RATES[0], RATES[-1], 241)
+            axis.plot(rates, 100 * curve.sensitivity_at(rates), color=colour, label=f"{name}: CPM {curve.cpm}")
+            lows, highs = 100 * np.array([(each.low, each.high) for each in curve.sensitivities.values()]).T
+            axis.fill_between(RATES, lows, highs, color=colour, alpha=0.15, linewidth=0)
+        axis.set_xscale("log", base=2)
+        axis.set_xticks(RATES, [f"{rate:g}" for rate in RATES])
+        axis.set(xlabel="False findings a scan", ylabel="Sensitivity (%)", ylim=(None, 100.5))
+        axis.legend(loc="lower right", frameon=False)
+    return output.getvalue()
 
 
 def fold_chart(scores: pd.DataFrame) -> str:

@@ -1,4 +1,4 @@
-"""The report of `alkunet segment`: a table, and three planes and a surface for each nodule."""
+"""The report of `alkunet segment`: a map of the lungs, a table, and three planes and a surface for each nodule."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from nnunetv2_alkunet.formats.nodule_table import DETECTOR, Row, click_of
 from nnunetv2_alkunet.imaging import Scan
+from nnunetv2_alkunet.nodules.detector_card import DetectorCard
 from nnunetv2_alkunet.nodules.intervals import COVERAGE_PERCENT
 from nnunetv2_alkunet.nodules.measurements import SOLID_FROM_HU
 from nnunetv2_alkunet.nodules.nodule import Nodule
+from nnunetv2_alkunet.nodules.search import Search
 from nnunetv2_alkunet.nodules.views import draw_click, draw_views
+from nnunetv2_alkunet.report.lung_map import lung_map
 from nnunetv2_alkunet.report.page import data_uri, write_page
 from nnunetv2_alkunet.report.table import Table
 
@@ -36,6 +40,25 @@ def pictures_at(scan: Scan, clicks_xyz_mm: Mapping[str, np.ndarray]) -> dict[str
     return {point: _addressed(*draw_click(scan, clicks_xyz_mm[point])) for point in in_order}
 
 
+def search_entries(scan: Scan, result: Search, rows: Sequence[Row], card: DetectorCard) -> dict[str, Any]:
+    """What is kept of a search beside its `rows`."""
+    places = {
+        str(row["nodule"] or f"?{row['points']}"): (click_of(row), row["mean_diameter_mm"] or 0)
+        for row in rows
+        if row["points"]
+    }
+    missing_mm = sum(gap.high_mm - gap.low_mm for gap in getattr(scan, "gaps", ()))
+    unseen = [f"{rows[0]['scan']} lacks {missing_mm:.3g} mm of slices, and no nodule can be found there"] * bool(
+        missing_mm
+    )
+    return {
+        "candidates": result.candidates,
+        "search": {"map": lung_map(result.lungs, places), "cautions": unseen},
+        "detector": {"name": card.name, "record": card.record_in_words(result.least_confidence), "credit": card.credit},
+        "notes": unseen,
+    }
+
+
 def _addressed(field_mm: float, pngs: Mapping[str, bytes]) -> dict[str, Any]:
     return {"field_mm": field_mm, "views": {name: data_uri(png, "image/png") for name, png in pngs.items()}}
 
@@ -49,6 +72,8 @@ class NoduleReport:
     pictures: dict[tuple[str, int], Mapping[str, Any]] = field(default_factory=dict)
     clicks: dict[tuple[str, str], Mapping[str, Any]] = field(default_factory=dict)
     headings: dict[str, str] = field(default_factory=dict)
+    searches: dict[str, Mapping[str, Any]] = field(default_factory=dict)
+    detectors: list[Mapping[str, Any]] = field(default_factory=list)
 
     @property
     def room_for_clicks(self) -> int:
@@ -61,12 +86,15 @@ class NoduleReport:
     def add(self, scan: Mapping[str, Any]) -> None:
         """One scan's `rows` of `nodules.csv`, its `model`'s name, scores and credit, and its nodules' `pictures`.
 
-        It may have a `heading`, and the pictures of its `clicks` on nothing.
+        It may have a `heading`, the pictures of its `clicks` on nothing, and `search_entries`.
         """
         name = scan["rows"][0]["scan"]
         self.headings[name] = scan.get("heading", "")
         for point, each in list(scan.get("clicks", {}).items())[: self.room_for_clicks]:
             self.clicks[name, point] = each
+        if "search" in scan:
+            self.searches[name] = scan["search"]
+            self.detectors.extend([scan["detector"]] * (scan["detector"] not in self.detectors))
         self.rows.extend(scan["rows"])
         self.models.extend([scan["model"]] * (scan["model"] not in self.models))
         for number, each in enumerate(scan["pictures"][: self.room], start=1):
@@ -106,6 +134,7 @@ def _table(rows: Sequence[Mapping[str, Any]], number: int) -> Table:
             shown("slice_mm", "g"),
         ]
 
-    header = ["Nodule", "Click, LPS mm", "Slice", "Volume, mm³", f"{COVERAGE_PERCENT}% interval", *_FIGURES.values()]
+    place = "Found at, LPS mm" if DETECTOR in rows[0] else "Click, LPS mm"
+    header = ["Nodule", place, "Slice", "Volume, mm³", f"{COVERAGE_PERCENT}% interval", *_FIGURES.values()]
     header += ["Mean HU", "Solid, %", "Confidence", "Slices, mm"]
     return Table(f"scan-{number}", "", header, [cells(row) for row in rows], text_columns=(0, 1))

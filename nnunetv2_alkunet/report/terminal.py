@@ -1,7 +1,7 @@
 """Scores and comparisons in the terminal."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import rich.table
 from rich import box
@@ -10,6 +10,9 @@ from rich.text import Text
 
 from nnunetv2_alkunet.evaluation import metrics
 from nnunetv2_alkunet.report.table import Table
+
+if TYPE_CHECKING:
+    from nnunetv2_alkunet.evaluation.froc import Froc
 
 _LEFT_TO_THE_PAGE = ("Two-class", "Parameters", "GMAC", "Folds", "Cases", "Patients")
 _TWO_CLASS = "Two-class scores average background and foreground. All others are the foreground's."
@@ -37,6 +40,12 @@ def print_comparison(findings: Mapping[str, Any]) -> None:
                 _print(table, f"{table.title}: {name}", without=_LEFT_TO_THE_PAGE)
     for caution in findings["cautions"]:
         Console().print(Text(f"Caution: {caution}"))
+
+
+def print_froc(curve: "Froc") -> None:
+    rows = [[f"{rate:g}", str(estimate)] for rate, estimate in curve.sensitivities.items()]
+    table = Table("", "", ["False findings a scan", "Sensitivity, % (95% CI)"], [*rows, ["CPM", str(curve.cpm)]])
+    _print(table, f"{curve.nodules} nodules in {curve.scans} scans")
 
 
 def _print(table: Table, title: str, *, caption: str | None = None, without: tuple[str, ...] = ()) -> None:

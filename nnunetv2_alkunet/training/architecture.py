@@ -13,12 +13,13 @@ from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.network import ALKUNet
 
 ALKUNET = "nnunetv2_alkunet.ALKUNet"
+DETECTOR = "nnunetv2_alkunet.network.detector.Detector"
 _FROM_THE_DATASET = ("input_channels", "num_classes", "deep_supervision")
 
 
-def describe_alkunet(**keywords: Any) -> dict[str, Any]:
-    """The plans' "architecture" entry for ALKU-Net with these keywords."""
-    return {"network_class_name": ALKUNET, "arch_kwargs": keywords, "_kw_requires_import": []}
+def describe(network: str = ALKUNET, **keywords: Any) -> dict[str, Any]:
+    """The plans' "architecture" entry for that class with these keywords."""
+    return {"network_class_name": network, "arch_kwargs": keywords, "_kw_requires_import": []}
 
 
 def is_ours(architecture: Mapping[str, Any]) -> bool:
@@ -41,7 +42,7 @@ def completed(planned: Mapping[str, Any], preferred: Mapping[str, Any]) -> dict[
     given = {**preferred, **(planned["arch_kwargs"] if is_ours(planned) else {})}
     if unknown := sorted(given.keys() - defaults.keys()):
         raise AlkunetError(f"the plans give ALKU-Net the keyword {unknown[0]!r}; it takes {', '.join(defaults)}")
-    return describe_alkunet(**json.loads(json.dumps({**defaults, **given})))
+    return describe(**json.loads(json.dumps({**defaults, **given})))
 
 
 def build_network(architecture: Mapping[str, Any], input_channels: int, num_classes: int) -> nn.Module:

@@ -29,12 +29,18 @@ class ResidentBatches:
 
     def series(self, first: int, size_zyx: Sequence[int]) -> Iterator[Batch]:
         """From batch number `first` on: the middle `size_zyx` voxels of each patch."""
-        length = max(1, BLOCK_VOXELS[self.cases.device.type] // (self.batch_size * int(np.prod(size_zyx))))
+        length = self.block_length(size_zyx)
         for block in count(first // length):
             images, labels = self.make(block * length, length, size_zyx)
-            targets = self.encode_labels(labels.clamp(min=0))
+            targets = self.targets(labels)
             pairs = list(zip(images.split(self.batch_size), targets.split(self.batch_size), strict=True))
             yield from ({"data": data, "target": target} for data, target in pairs[max(0, first - block * length) :])
+
+    def block_length(self, size_zyx: Sequence[int]) -> int:
+        return max(1, BLOCK_VOXELS[self.cases.device.type] // (self.batch_size * int(np.prod(size_zyx))))
+
+    def targets(self, labels: Tensor) -> Tensor:
+        return self.encode_labels(labels.clamp(min=0))
 
     def make(self, first: int, length: int, size_zyx: Sequence[int]) -> tuple[Tensor, Tensor]:
         """The images and labels of `length` batches."""

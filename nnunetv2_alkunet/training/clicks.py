@@ -6,21 +6,20 @@ edge, and filled up by reflection. Views of nodules are cut from such slabs too,
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.imaging.cropping import middle_of
 from nnunetv2_alkunet.training.batches import ResidentBatches
 from nnunetv2_alkunet.training.devices import to_device
-from nnunetv2_alkunet.training.intensity import SPACE, Change, add_noise, apply_changes, blur
+from nnunetv2_alkunet.training.intensity import SPACE, degrade
 from nnunetv2_alkunet.training.objective import Objective
-from nnunetv2_alkunet.training.placement import AugmentedSampling
+from nnunetv2_alkunet.training.placement import AugmentedSampling, draw_turns
 from nnunetv2_alkunet.training.resident import Placements
 
 LARGEST_CASE_SIDE = 96
@@ -34,8 +33,7 @@ FILLED_SHARES = (0.5, 0.85)  # of a view's side that a large nodule spans once i
 
 # Each of these is the share of views that it applies to.
 ANYWHERE_INSIDE_SHARE, MISSED_SHARE, SLAB_SHARE, IN_AIR_SHARE = 0.3, 0.1, 0.5, 0.12
-BRIGHTEST_SHARE, EMPTY_ZOOMED_SHARE, FITTED_SHARE, TURNED_SHARE = 0.6, 0.12, 0.7, 0.5
-THICKENED_SHARE, BLURRED_SHARE, NOISY_SHARE = 0.12, 0.08, 0.2
+BRIGHTEST_SHARE, EMPTY_ZOOMED_SHARE, FITTED_SHARE = 0.6, 0.12, 0.7
 MISS_VOXELS, JITTER_VOXELS = 2.5, 0.6  # standard deviations
 
 
@@ -78,7 +76,7 @@ class ClickBatches(ResidentBatches):
         case = np.where(rng.random(len(case)) < LARGE_SHARE, by_size, case)
         images, labels = self.cut(self.draw(case, size_zyx, rng), size_zyx)
         if isinstance(self.sampling, AugmentedSampling):
-            _degrade(images, rng)
+            degrade(images, rng)
         return images, labels
 
     def draw(self, case: np.ndarray, size_zyx: Sequence[int], rng: np.random.Generator) -> Views:
@@ -117,7 +115,7 @@ class ClickBatches(ResidentBatches):
         zoom = np.where(empty, empty_zoom, np.where(some(FITTED_SHARE), fitting, 1))
         matrix = zoom[:, None, None] * np.eye(3)
         if isinstance(self.sampling, AugmentedSampling):
-            matrix = matrix @ _turns(count, rng)
+            matrix = matrix @ draw_turns(count, rng)
         return Views(case, candidates, matrix, low, high, some(IN_AIR_SHARE))
 
     def cut(self, views: Views, size_zyx: Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -158,16 +156,6 @@ class ClickBatches(ResidentBatches):
         return np.array([(voxels.min(0), voxels.max(0)) for voxels, *_ in self.cases.foreground_zyx])
 
 
-def _turns(count: int, rng: np.random.Generator) -> np.ndarray:
-    """Mirrorings and swaps of x and y. Half also turn and scale; the rest stay on the grid, and so stay sharp."""
-    free = rng.random(count) < TURNED_SHARE
-    about_z = np.where(free, rng.uniform(0, 360, count), 90 * rng.integers(4, size=count))
-    tilts = rng.uniform(-20, 20, (count, 2)) * free[:, None]
-    turn = Rotation.from_euler("xyz", np.column_stack([about_z, tilts]), degrees=True).as_matrix()  # "x" is axis 0
-    scale = 1.25 ** (rng.uniform(-1, 1, count) * free)
-    return turn * scale[:, None, None] * rng.choice([-1, 1], (count, 1, 3))
-
-
 def _sampled(sources: Tensor, index_zyx: Tensor) -> Tensor:
     """Sources (n, channels, z, y, x) at positions (n, m, 3), trilinearly: (n, channels, m)."""
     grid = (index_zyx * to_device(2 / (np.array(sources.shape[2:]) - 1), sources.device) - 1).flip(2)
@@ -180,31 +168,3 @@ def _most_prominent(images: Tensor, candidates_zyx: Tensor) -> Tensor:
     values = _sampled(images, (candidates_zyx[:, :, None] + star).flatten(1, 2)).view(len(images), -1, len(star))
     best = (values[:, :, 0] - values[:, :, 1:].mean(2)).argmax(1)
     return candidates_zyx.take_along_dim(best[:, None, None], dim=1)
-
-
-def _degrade(images: Tensor, rng: np.random.Generator) -> None:
-    """In place: thick slices, a softer kernel, and noise, which the window cuts off as it does real noise."""
-    count, floor = len(images), images.amin((2, 3, 4), keepdim=True)
-    noise = partial(add_noise, source=torch.Generator(images.device).manual_seed(int(rng.integers(2**63))))
-    changes = []
-    for transform, share, parameters in (
-        (thicken_slices, THICKENED_SHARE, np.column_stack([rng.uniform(2, 5, count), rng.random(count)])),
-        (blur, BLURRED_SHARE, rng.uniform(0.4, 0.8, (count, 1)).repeat(3, axis=1)),
-        (noise, NOISY_SHARE, rng.uniform(0, 0.25, count)),
-    ):
-        chosen = np.flatnonzero(rng.random(count) < share)
-        changes.append(Change(transform, chosen, parameters[chosen]))
-    apply_changes(images, changes)
-    images.clamp_(min=floor)
-
-
-def thicken_slices(volumes: Tensor, thickness_and_phase: np.ndarray) -> Tensor:
-    """Average slabs of so many voxels along z, and interpolate linearly between their centres."""
-    thickness, phase = thickness_and_phase.T[:, :, None, None]
-    z = np.arange(volumes.shape[1])
-    distance = np.abs((z[:, None] - 1 + phase) * thickness - z)  # (n, slab, z)
-    average, spread = ((thickness + 1) / 2 - distance).clip(0, 1), (1 - distance / thickness).clip(0)
-    weight = average.sum(2, keepdims=True)
-    matrix = spread.transpose(0, 2, 1) @ (average / weight.clip(1e-9))
-    matrix /= matrix.sum(2, keepdims=True)
-    return (to_device(matrix, volumes.device) @ volumes.flatten(2)).view_as(volumes)

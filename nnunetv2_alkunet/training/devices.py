@@ -48,6 +48,10 @@ def to_device(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
     return tensor.to(device, non_blocking=True)
 
 
-def mixed_precision(device: torch.device) -> torch.autocast:
-    """float16 on a GPU, in training as in nnU-Net's prediction, so trained weights are known to be safe in it."""
-    return torch.autocast(device.type, enabled=device.type == "cuda", cache_enabled=False)
+def mixed_precision(device: torch.device, *, bfloat16: bool = False) -> torch.autocast:
+    """float16 on a GPU, in training as in nnU-Net's prediction, so trained weights are known to be safe in it.
+
+    A network that takes `bfloat16` gets it on a CPU that has instructions for it.
+    """
+    is_quick = bfloat16 and device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, enabled=device.type == "cuda" or is_quick, cache_enabled=False)

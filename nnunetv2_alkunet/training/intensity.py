@@ -17,6 +17,7 @@ from nnunetv2_alkunet.training.devices import to_device
 
 SPACE = (1, 2, 3)
 TINY = 1e-7
+THICKENED_SHARE, BLURRED_SHARE, NOISY_SHARE = 0.12, 0.08, 0.2  # of the views that are degraded
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,37 @@ def apply_changes(images: Tensor, changes: Sequence[Change]) -> None:
         if len(change.volumes):
             rows = to_device(change.volumes, images.device)
             volumes.index_copy_(0, rows, change.transform(volumes.index_select(0, rows), change.parameters))
+
+
+def degrade(images: Tensor, rng: np.random.Generator, *, unit: float = 1.0) -> None:
+    """In place: thick slices, a softer kernel, and noise, which the window cuts off as it does real noise.
+
+    `unit` is the plans' deviation in the images' own units.
+    """
+    count, floor = len(images), images.amin((2, 3, 4), keepdim=True)
+    noise = partial(add_noise, source=torch.Generator(images.device).manual_seed(int(rng.integers(2**63))))
+    changes = []
+    for transform, share, parameters in (
+        (thicken_slices, THICKENED_SHARE, np.column_stack([rng.uniform(2, 5, count), rng.random(count)])),
+        (blur, BLURRED_SHARE, rng.uniform(0.4, 0.8, (count, 1)).repeat(3, axis=1)),
+        (noise, NOISY_SHARE, unit * rng.uniform(0, 0.25, count)),
+    ):
+        chosen = np.flatnonzero(rng.random(count) < share)
+        changes.append(Change(transform, chosen, parameters[chosen]))
+    apply_changes(images, changes)
+    images.clamp_(min=floor)
+
+
+def thicken_slices(volumes: Tensor, thickness_and_phase: np.ndarray) -> Tensor:
+    """Average slabs of so many voxels along z, and interpolate linearly between their centres."""
+    thickness, phase = thickness_and_phase.T[:, :, None, None]
+    z = np.arange(volumes.shape[1])
+    distance = np.abs((z[:, None] - 1 + phase) * thickness - z)  # (n, slab, z)
+    average, spread = ((thickness + 1) / 2 - distance).clip(0, 1), (1 - distance / thickness).clip(0)
+    weight = average.sum(2, keepdims=True)
+    matrix = spread.transpose(0, 2, 1) @ (average / weight.clip(1e-9))
+    matrix /= matrix.sum(2, keepdims=True)
+    return (to_device(matrix, volumes.device) @ volumes.flatten(2)).view_as(volumes)
 
 
 def add_noise(volumes: Tensor, deviation: np.ndarray, *, source: torch.Generator) -> Tensor:

@@ -5,17 +5,31 @@ from dataclasses import dataclass
 
 import numpy as np
 from batchgeneratorsv2.transforms.spatial.spatial import create_affine_matrix_3d
+from scipy.spatial.transform import Rotation
 
 from nnunetv2_alkunet.training.resident import Placements, ResidentCases
 
 ROTATION_PROBABILITY = 0.2
 SCALING_PROBABILITY, SCALES = 0.2, (0.7, 1.4)
 SHIFT_PROBABILITY, SHIFT_SHARE = 0.5, 1 / 12  # of the patch's side
+TURNED_SHARE = 0.5
 
 
 def largest_shift(patch_zyx: Sequence[int]) -> np.ndarray:
     """Without shifts, a case the size of the patch would always be seen from the same place."""
     return np.round(np.array(patch_zyx) * SHIFT_SHARE).astype(int)
+
+
+def draw_turns(count: int, rng: np.random.Generator, *, any_way_up_share: float = 0.0) -> np.ndarray:
+    """Mirrorings and swaps of x and y. Half also turn and scale; the rest stay on the grid, and so stay sharp."""
+    free = rng.random(count) < TURNED_SHARE
+    about_z = np.where(free, rng.uniform(0, 360, count), 90 * rng.integers(4, size=count))
+    tilts = rng.uniform(-20, 20, (count, 2)) * free[:, None]
+    if any_way_up_share:
+        tilts[:, 0] += 90 * (rng.random(count) < any_way_up_share)
+    turn = Rotation.from_euler("xyz", np.column_stack([about_z, tilts]), degrees=True).as_matrix()  # "x" is axis 0
+    scale = 1.25 ** (rng.uniform(-1, 1, count) * free)
+    return turn * scale[:, None, None] * rng.choice([-1, 1], (count, 1, 3))
 
 
 @dataclass(frozen=True, kw_only=True)

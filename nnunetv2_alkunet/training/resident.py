@@ -1,5 +1,6 @@
 """Cases of any sizes, held on the device end to end, and batches of patches cut from them."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -53,6 +54,12 @@ class ResidentCases:
 
     def __len__(self) -> int:
         return len(self.shape_zyx)
+
+    def whole(self, case: int) -> tuple[Tensor, Tensor]:
+        """A case's image (channels, z, y, x) and labels (z, y, x), not copied."""
+        shape = self.shape_zyx[case].tolist()
+        voxels = slice(self._first_voxel[case], self._first_voxel[case] + math.prod(shape))
+        return self._image[:, voxels].unflatten(1, shape), self._labels[voxels].view(shape)
 
     def cut(self, placements: Placements, size_zyx: Sequence[int]) -> tuple[Tensor, Tensor]:
         """Images (n, channels, *size) and labels (n, 1, *size). Patches on the voxel grid are copied, not resampled."""

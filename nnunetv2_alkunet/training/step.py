@@ -56,8 +56,16 @@ class TrainingStep:
     """For batches of one shape. A step whose gradients are not finite changes no weight."""
 
     def __init__(
-        self, network: nn.Module, loss: nn.Module, optimizer: torch.optim.Optimizer, scale: LossScale, *, capture: bool
+        self,
+        network: nn.Module,
+        loss: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        scale: LossScale,
+        *,
+        capture: bool,
+        bfloat16: bool = False,
     ) -> None:
+        self._bfloat16 = bfloat16
         self._network, self._loss, self._optimizer, self._scale = network, loss, optimizer, scale
         self._parameters = list(network.parameters())
         if is_tuned_cpu(scale.factor.device):
@@ -77,7 +85,7 @@ class TrainingStep:
 
     def _loss_and_gradients(self, data: Tensor, target: Tensor) -> Tensor:
         self._optimizer.zero_grad(set_to_none=True)
-        with mixed_precision(data.device):
+        with mixed_precision(data.device, bfloat16=self._bfloat16):
             logits = self._network(data)
         loss = self._loss(logits, target)
         loss.backward(self._scale.factor)

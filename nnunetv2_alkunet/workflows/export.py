@@ -12,12 +12,14 @@ from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.files import read_json
 from nnunetv2_alkunet.core.outputs import Outputs
 from nnunetv2_alkunet.core.tables import write_table
-from nnunetv2_alkunet.export import validation
+from nnunetv2_alkunet.export import detector, validation
 from nnunetv2_alkunet.export.graph import to_graph, with_card
 from nnunetv2_alkunet.export.training_data import TrainingData, origin_of
+from nnunetv2_alkunet.formats.luna_tables import candidate_rows
 from nnunetv2_alkunet.nodules.card import Card
+from nnunetv2_alkunet.nodules.detector_card import DetectorCard
 from nnunetv2_alkunet.nodules.model import ExportedModel
-from nnunetv2_alkunet.prediction.models import find_checkpoints
+from nnunetv2_alkunet.prediction.models import find_checkpoints, is_detector
 from nnunetv2_alkunet.training.checkpoints import FINAL
 
 
@@ -33,14 +35,15 @@ def export(
     credit: str | None = None,
     wide_doubt: float | None = None,
     overwrite: bool = False,
-) -> Card:
+) -> Card | DetectorCard:
     """Write the mean of a model's folds as an ONNX graph from HU to logits, checked against PyTorch.
 
     Args:
         folds: by default all numbered folds that are finished, or else fold `all`.
         dataset: the raw dataset that it was trained on; by default the one in `nnUNet_raw`, if it is there.
         cross_validate: click on each numbered fold's held-out nodules as `segment` would. That gives the card's
-            scores, the volume intervals, and `<output>_cases.csv`.
+            scores, the volume intervals, and `<output>_cases.csv`. A detector searches the held-out cases instead. That
+            gives its calibration and threshold, and their candidates in that table.
         half: store the weights as float16, which halves the file. It still computes in float32.
         credit: for the training data, shown in each report; by default `reference` in dataset.json.
         wide_doubt: look for masses from further away too, and divide the odds of what is seen from there by this.
@@ -58,11 +61,15 @@ def export(
     outputs.check([table.name] * cross_validate, overwrite=overwrite)
     if wide_doubt is not None and not wide_doubt >= 1:
         raise AlkunetError(f"--wide-doubt divides odds, so it must be 1 or more, not {wide_doubt}.")
-    files, options = find_checkpoints(model_dir, folds, checkpoint), {"half": half, "wide_doubt": wide_doubt}
+    files = find_checkpoints(model_dir, folds, checkpoint)
+    options: dict[str, Any] = {"half": half, "wide_doubt": wide_doubt}
     graph, card, data = exported(files, dataset, needs_dataset=cross_validate, **options)
     card, rows = replace(card, credit=credit or card.credit), []
-    if data and cross_validate:
-        rows = _cross_validate(model_dir, checkpoint, data, **options)
+    if data and cross_validate and isinstance(card, DetectorCard):
+        card, found = detector.cross_validate(card, _numbered_folds(model_dir, checkpoint), data, half=half)
+        rows = candidate_rows(found)
+    elif data and cross_validate and isinstance(card, Card):
+        rows = _cross_validate(_numbered_folds(model_dir, checkpoint), data, **options)
         card = replace(card, scores=validation.summarise(rows), intervals=validation.calibrate(rows))
     with outputs.writing():
         (outputs.staged / output.name).write_bytes(with_card(graph, card))
@@ -73,10 +80,22 @@ def export(
 
 
 def exported(
-    files: Sequence[Path], dataset: str | Path | None = None, *, needs_dataset: bool = False, **options: Any
-) -> tuple[Any, Card, TrainingData | None]:
+    files: Sequence[Path],
+    dataset: str | Path | None = None,
+    *,
+    needs_dataset: bool = False,
+    half: bool = False,
+    wide_doubt: float | None = None,
+) -> tuple[Any, Card | DetectorCard, TrainingData | None]:
     """The graph of these checkpoints, its card with all that is known without cross-validating, and their dataset."""
-    graph, card = to_graph(files, **options)
+    card: Card | DetectorCard
+    if not is_detector(files[0]):
+        graph, card = to_graph(files, half=half, wide_doubt=wide_doubt)
+        card = replace(card, scores=_stored_scores(files[0].parent.parent))
+    elif wide_doubt:
+        raise AlkunetError("--wide-doubt is for a model that outlines, and this is a detector. Leave it out.")
+    else:
+        graph, card = detector.to_graph(files, half=half)
     if data := TrainingData.find(card.name.split("/")[0], dataset, required=needs_dataset):
         card = replace(card, trained_on=data.digests(files), lists_all=data.lists_all(files))
     for origin in filter(None, map(origin_of, files)):
@@ -86,7 +105,7 @@ def exported(
             lists_all=[kind for kind in card.lists_all if kind in origin["lists_all"]],
             credit=card.credit if origin["credit"] in card.credit else f"{card.credit} {origin['credit']}".strip(),
         )
-    return graph, replace(card, scores=_stored_scores(files[0].parent.parent)), data
+    return graph, card, data
 
 
 def _stored_scores(model_dir: Path) -> dict[str, Any]:
@@ -108,10 +127,14 @@ def _stored_scores(model_dir: Path) -> dict[str, Any]:
     }
 
 
-def _cross_validate(model_dir: Path, checkpoint: str, data: TrainingData, **options: Any) -> list[validation.Row]:
+def _numbered_folds(model_dir: Path, checkpoint: str) -> list[Path]:
     files = sorted(model_dir.glob(f"fold_[0-9]*/{checkpoint}"))
     if not files:
         raise AlkunetError(f"{model_dir} has no numbered fold, so no case is held out. Train fold 0, or all five.")
+    return files
+
+
+def _cross_validate(files: Sequence[Path], data: TrainingData, **options: Any) -> list[validation.Row]:
     data.require_crops()
     rows: list[validation.Row] = []
     for file, cases in {file: data.held_out(file) for file in files}.items():

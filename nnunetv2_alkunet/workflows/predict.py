@@ -11,7 +11,7 @@ from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.resuming import fingerprint
 from nnunetv2_alkunet.imaging import image_name
 from nnunetv2_alkunet.prediction.inputs import find_cases, prepare
-from nnunetv2_alkunet.prediction.models import TrainedModel, find_checkpoints, load_model
+from nnunetv2_alkunet.prediction.models import TrainedModel, find_checkpoints, is_detector, load_model
 from nnunetv2_alkunet.prediction.pipeline import predict_cases
 from nnunetv2_alkunet.training.checkpoints import FINAL
 from nnunetv2_alkunet.training.devices import check_device
@@ -65,6 +65,8 @@ def predict(
     if not folders:
         raise AlkunetError("no model was given: name at least one model folder")
     files = [find_checkpoints(folder, folds, checkpoint) for folder in folders]
+    if detectors := [each[0].parent.parent for each in files if is_detector(each[0])]:
+        raise AlkunetError(f"{detectors[0]} is a detector, and draws no masks: give it to alkunet segment --detector")
     loaded = [load_model(each) for each in files]
     _check_alike(folders, loaded)
     for model_folder, model in zip(folders, loaded, strict=True):

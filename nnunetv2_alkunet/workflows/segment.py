@@ -1,29 +1,23 @@
 """`alkunet segment`: a `Segmenter` over the scans of a folder, with its results written for people and programs."""
 
-import math
-from collections.abc import Callable
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 
-import numpy as np
 from numpy.typing import ArrayLike
 from tqdm import tqdm
 
-from nnunetv2_alkunet import __version__
 from nnunetv2_alkunet.core.errors import AlkunetError
-from nnunetv2_alkunet.core.resuming import fingerprint
 from nnunetv2_alkunet.core.threads import cores, mapped_ahead
-from nnunetv2_alkunet.formats.nodule_table import FAILED, Row, explain_misses, in_words, table_rows
+from nnunetv2_alkunet.formats.nodule_table import Row, in_words
 from nnunetv2_alkunet.formats.points import Coordinates, read_points
-from nnunetv2_alkunet.imaging import Scan
-from nnunetv2_alkunet.nodules.outlining import LEAST_CONFIDENCE
 from nnunetv2_alkunet.nodules.segmenter import Segmenter
 from nnunetv2_alkunet.workflows.segment_folder import REPORT, TABLE, SegmentFolder
-from nnunetv2_alkunet.workflows.segment_inputs import Task, plan_tasks
+from nnunetv2_alkunet.workflows.segment_inputs import plan_tasks
+from nnunetv2_alkunet.workflows.segment_scan import ScanWork
 
-_LISTED_AT_MOST, _MOST_HINTS = 20, 10
+_LISTED_AT_MOST = 20
 _MISTAKEN_FOR = {Coordinates.LPS: Coordinates.RAS, Coordinates.RAS: Coordinates.LPS}
 _MOST_SCANS_AT_ONCE, _VOXELS_AT_ONCE = 4, 2**27
 
@@ -52,26 +46,30 @@ class Segmentation:
 
 def segment(
     scan: str | Path,
-    points: ArrayLike | str | Path,
-    output: str | Path,
+    points: ArrayLike | str | Path | None = None,
+    output: str | Path | None = None,
     *,
     coordinates: Coordinates | str | None = None,
     series: str | None = None,
     model: str | Path | None = None,
-    least_confidence: float = LEAST_CONFIDENCE,
+    detector: str | Path | None = None,
+    least_confidence: float | None = None,
     overwrite: bool = False,
     identify: bool = False,
 ) -> Segmentation:
-    """Outline and measure the nodule at each point, and write label images, `nodules.csv` and `report.html`.
+    """Outline and measure every nodule, or the one at each point. Writes label images, `nodules.csv` and `report.html`.
 
     Args:
         scan: a CT file, a DICOM folder or zip, or a folder of scans. For an image in memory, use `Segmenter`.
         points: one (x, y, z), several, a table with `seriesuid,coordX,coordY,coordZ`, or a 3D Slicer point list.
+            Without any, the detector searches each scan, and `candidates.csv` is written too.
+        output: the folder to write into.
         coordinates: `"lps"` (the default) or `"ras"` millimetres, or `"voxel"` indices from 0.
         series: which scan of a folder: a series UID, a file's name without its ending, or a patient ID, series
             number or folder that only one has.
         model: a file from `export`, or an nnU-Net model's folder; by default the built-in model.
-        least_confidence: below this, a click counts as one on no nodule.
+        detector: the same for the detector.
+        least_confidence: as for `Segmenter`.
         identify: also write each scan's patient ID, study date, description and path.
 
     Bad points and headers raise before anything is written. Of several scans, one whose voxels cannot be used is
@@ -80,37 +78,39 @@ def segment(
 
     >>> segment("ct.nii.gz", (30, 40, -80), "out").rows[0]["status"]
     'nodule'
+    >>> len(segment("ct.nii.gz", output="found").rows)
+    2
     """
     if not isinstance(scan, str | Path):
         raise AlkunetError("segment reads and writes files. For an image in memory, use Segmenter().at(image, point).")
-    given = read_points(points, coordinates)
+    if output is None:
+        raise AlkunetError("segment needs a folder to write into: give `output`.")
+    if points is None and coordinates:
+        raise AlkunetError("--coordinates is for points, and none are given. Give some, or leave it out.")
+    if points is not None and detector:
+        raise AlkunetError("with points, nothing is searched for. Leave out either them or --detector.")
+    given = None if points is None else read_points(points, coordinates)
     tasks, notes = plan_tasks(Path(scan), given, series, Path(output))
     whose = {task.name: str(task.scan) for task in tasks if task.scan.source != Path(scan)}
     result = Segmentation(Path(output), notes=notes, scans=whose)
     is_declared = isinstance(points, str | Path) and Path(points).suffix.lower() in (".json", ".fcsv")
-    other = None if is_declared else _MISTAKEN_FOR.get(given.coordinates)
-    inputs = [Path(each) for each in (model, points) if isinstance(each, str | Path)]
+    other = _MISTAKEN_FOR.get(given.coordinates) if given and not is_declared else None
+    inputs = [Path(each) for each in (model, detector, points) if isinstance(each, str | Path)]
     folder = SegmentFolder(result.folder, tasks, inputs, overwrite=overwrite, identify=identify)
-    graph: str | Path | bytes | None = model
-    if model and Path(model).is_dir():
-        from nnunetv2_alkunet.workflows.export import exported, find_checkpoints, with_card  # only this needs PyTorch
+    segmenter = Segmenter(_exported(model), detector=_exported(detector), least_confidence=least_confidence)
 
-        graph = with_card(*exported(find_checkpoints(Path(model)))[:2])
-    segmenter = Segmenter(graph, least_confidence=least_confidence)
+    stop, total = Event(), sum(1 if task.clicks_xyz_mm is None else len(task.clicks_xyz_mm) for task in tasks)
+    threads = min(cores(), _MOST_SCANS_AT_ONCE, max(1, _VOXELS_AT_ONCE // max(1, *(task.voxels for task in tasks))))
+    unit = "point" if given else "scan"
+    with folder.writing(), tqdm(total=total, unit=unit, leave=False, disable=None, delay=2) as progress:
 
-    stop, total = Event(), sum(len(task.clicks_xyz_mm) for task in tasks)
-    largest = max(math.prod(task.grid.size_xyz) for task in tasks)
-    threads = min(cores(), _MOST_SCANS_AT_ONCE, max(1, _VOXELS_AT_ONCE // largest))
-    with folder.writing(), tqdm(total=total, unit="point", leave=False, disable=None, delay=2) as progress:
-
-        def on_point() -> None:
+        def advance(steps: int = 1) -> None:
             if stop.is_set():
                 raise CancelledError
-            progress.update()
+            progress.update(steps)
 
-        causes = mapped_ahead(
-            lambda task: _segment_scan(task, segmenter, folder, other, on_point), tasks, threads, stop=stop
-        )
+        work = ScanWork(segmenter, folder, least_confidence, other, advance)
+        causes = mapped_ahead(work.stage, tasks, threads, stop=stop)
         for task, cause in zip(tasks, causes, strict=True):
             if cause and len(tasks) == 1:
                 raise AlkunetError(cause)
@@ -121,35 +121,9 @@ def segment(
     return result
 
 
-def _segment_scan(
-    task: Task, segmenter: Segmenter, folder: SegmentFolder, other: Coordinates | None, on_point: Callable[[], None]
-) -> str | None:
-    """Stage one scan's outputs, unless an interrupted run has. Returns the cause if it has none."""
-    clicks_xyz_mm, card = task.clicks_xyz_mm, segmenter.model.card
-    settings = (clicks_xyz_mm.tolist(), segmenter.least_confidence, segmenter.model.checksum, __version__)
-    if folder.has_staged(task, inputs := fingerprint(task.scan.files, settings, task.columns, other, folder.identify)):
-        for _ in clicks_xyz_mm:
-            on_point()
-        return None
-    try:
-        scan, gaps = task.open(), dict[int, str]()
-        found = segmenter.at_each(scan, clicks_xyz_mm, on_point=on_point, on_gap=gaps.__setitem__)
-        misses = {index: clicks_xyz_mm[index] for index, nodule in enumerate(found) if not nodule}
-        rows = table_rows(task.name, clicks_xyz_mm, found, card.name, card.was_trained_on(task.name, task.patient))
-        explain_misses(rows, scan, gaps, _hints(segmenter, scan, misses, other) if other else {})
-        folder.stage(task, card, rows, scan, list(dict.fromkeys(filter(None, found))), inputs)
-    except AlkunetError as error:
-        # The cause names paths, which may name patients, so it stays out of the folder.
-        rows = table_rows(task.name, clicks_xyz_mm, [None] * len(clicks_xyz_mm), card.name, None)
-        folder.stage(task, card, [row | {"status": FAILED, "note": "the scan is damaged or not in HU"} for row in rows])
-        return str(error)
-    return None
+def _exported(model: str | Path | None) -> str | Path | bytes | None:
+    if not model or not Path(model).is_dir():
+        return model
+    from nnunetv2_alkunet.workflows.export import exported, find_checkpoints, with_card  # only this needs PyTorch
 
-
-def _hints(segmenter: Segmenter, scan: Scan, misses: dict[int, np.ndarray], other: Coordinates) -> dict[int, str]:
-    """For those of the first clicks on nothing whose numbers would hit a nodule in the `other` system."""
-    turned = {index: Coordinates.RAS.to_lps_mm(point, scan.grid) for index, point in misses.items()}
-    inside = [index for index in turned if scan.grid.contains(turned[index])][:_MOST_HINTS]
-    found = segmenter.at_each(scan, [turned[index] for index in inside], on_gap=lambda *_: None) if inside else []
-    hint = f"as {other.name} coordinates, the same numbers hit a nodule: if they are, pass --coordinates {other.value}"
-    return {index: hint for index, nodule in zip(inside, found, strict=True) if nodule}
+    return with_card(*exported(find_checkpoints(Path(model)))[:2])

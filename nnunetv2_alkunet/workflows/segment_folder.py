@@ -1,6 +1,6 @@
 """The folder that `segment` writes: each scan's label images, and one table and report for all its scans."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,15 +12,16 @@ from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.outputs import Outputs
 from nnunetv2_alkunet.core.paths import require_utf8_name
 from nnunetv2_alkunet.core.tables import write_table
-from nnunetv2_alkunet.formats.nodule_table import IDENTITY, Row, click_of, identity_of, with_columns
+from nnunetv2_alkunet.formats.luna_tables import CANDIDATE_COLUMNS, candidate_rows
+from nnunetv2_alkunet.formats.nodule_table import DETECTOR, IDENTITY, Row, click_of, identity_of, with_columns
 from nnunetv2_alkunet.formats.slicer import write_seg_nrrd
-from nnunetv2_alkunet.imaging import DicomSeries, Scan, Volume, slice_thickness_mm, write_volume
+from nnunetv2_alkunet.imaging import DicomSeries, Grid, Scan, Volume, slice_thickness_mm, write_volume
 from nnunetv2_alkunet.nodules.card import Card
 from nnunetv2_alkunet.nodules.nodule import Nodule
 from nnunetv2_alkunet.report.nodules import NoduleReport, pictures_at, pictures_of
 from nnunetv2_alkunet.workflows.segment_inputs import Task
 
-TABLE, REPORT = "nodules.csv", "report.html"
+TABLE, REPORT, CANDIDATES = "nodules.csv", "report.html", "candidates.csv"
 _IMAGES, _DICOM = (".nii.gz", ".seg.nrrd"), (".seg.dcm", ".sr.dcm")
 _SUMMARY = "/"  # the key of the table and the report, which no scan can have
 _SIDE_BY_SIDE_BYTES = 2**27  # each writer takes a copy of the labels
@@ -43,7 +44,10 @@ class SegmentFolder:
             require_utf8_name(folder / name)
         if len({name.casefold() for name in names}) < len(names):
             raise AlkunetError("two scans' names differ only in case or in signs, and would share outputs. Rename one.")
-        self._outputs.check([*names, TABLE, REPORT], overwrite=overwrite)
+        self._candidates: dict[str, list[list[float]]] = {}
+        results = [record.result or {} for record in self._outputs.published.records.values()]
+        has_candidates = tasks[0].clicks_xyz_mm is None or any("candidates" in result for result in results)
+        self._outputs.check([*names, TABLE, REPORT, *[CANDIDATES] * has_candidates], overwrite=overwrite)
         if not overwrite and (earlier := next((name for name in names if (folder / name).exists()), None)):
             raise AlkunetError(f"{folder / earlier} exists. Give -o another folder, or pass --overwrite.")
 
@@ -62,11 +66,13 @@ class SegmentFolder:
                     if not self.identify and row.keys() >= set(IDENTITY):
                         for column in IDENTITY:
                             del row[column]
-                self._report.add(record.result)
+                self._add(record.result)
             yield
             write_table(self._report.rows, outputs.staged / TABLE)
             self._report.write(outputs.staged / REPORT)
-            outputs.finish(_SUMMARY, [REPORT, TABLE])
+            if self._candidates:
+                write_table(candidate_rows(self._candidates), outputs.staged / CANDIDATES, CANDIDATE_COLUMNS)
+            outputs.finish(_SUMMARY, [*[CANDIDATES] * bool(self._candidates), REPORT, TABLE])
             outputs.publish(keys, also_clear=self._names)
             outputs.published.rewrite(earlier | {key: outputs.finished.records[key] for key in keys})
 
@@ -81,6 +87,7 @@ class SegmentFolder:
         scan: Scan | None = None,
         nodules: Sequence[Nodule] = (),
         fingerprint: str = "",
+        of_search: Mapping[str, Any] | None = None,
     ) -> None:
         """Without its opened `scan`, it has failed and gets rows only."""
         rows = [with_columns(row | identity_of(task.scan) if self.identify else row, task.columns) for row in rows]
@@ -88,22 +95,31 @@ class SegmentFolder:
         names: list[str] = []
         result: dict[str, Any] = {"rows": rows, "model": model, "pictures": [], "notes": []}
         if scan:
-            misses = [row for row in rows if row["nodule"] is None][: self._report.room_for_clicks]
+            misses = [row for row in rows if row["nodule"] is None and row["points"]][: self._report.room_for_clicks]
             result["heading"] = _heading(task, scan)
             result["pictures"] = pictures_of(nodules[: self._report.room])
             result["clicks"] = pictures_at(scan, {row["points"]: click_of(row) for row in misses})
-            names, result["notes"] = write_scan(task, nodules, self._outputs.staged, card.name)
+            result |= of_search or {}
+            names, notes = write_scan(task, scan.grid, nodules, self._outputs.staged, _model_names(rows[0]))
+            result["notes"] = [*result["notes"], *notes]
         self._outputs.finish(task.scan.stem, names, fingerprint, result)
 
     def add_to_report(self, task: Task) -> tuple[list[Row], list[str]]:
         """Returns the staged scan's rows and notes."""
-        self._report.add(result := self._outputs.finished.records[task.scan.stem].result)
+        self._add(result := self._outputs.finished.records[task.scan.stem].result)
         return result["rows"], result["notes"]
 
+    def _add(self, result: Mapping[str, Any]) -> None:
+        self._report.add(result)
+        if "candidates" in result:
+            self._candidates[result["rows"][0]["scan"]] = result["candidates"]
 
-def write_scan(task: Task, nodules: Sequence[Nodule], folder: Path, model_name: str) -> tuple[list[str], list[str]]:
+
+def write_scan(
+    task: Task, grid: Grid, nodules: Sequence[Nodule], folder: Path, models: Mapping[str, str]
+) -> tuple[list[str], list[str]]:
     """The label image in each format. Returns the files' names, and notes on what could not be written."""
-    labels = Volume(np.zeros(task.grid.shape_zyx, np.min_scalar_type(len(nodules))), task.grid)
+    labels = Volume(np.zeros(grid.shape_zyx, np.min_scalar_type(len(nodules))), grid)
     for number, nodule in enumerate(nodules, start=1):
         labels.voxels_zyx[nodule.box][nodule.mask.voxels_zyx] = number
     names, notes, source = _names_of(task), [], task.scan.source
@@ -120,12 +136,16 @@ def write_scan(task: Task, nodules: Sequence[Nodule], folder: Path, model_name: 
             from nnunetv2_alkunet.formats.dicom_objects import write_dicom  # half a second to import
 
             try:
-                write_dicom(series, labels, nodules, model_name, *dicom)
+                write_dicom(series, labels, nodules, models, *dicom)
             except AlkunetError as error:
                 notes.append(str(error))
         for image in images:
             image.result()
     return names if nodules and not notes else names[: len(_IMAGES)], notes
+
+
+def _model_names(row: Row) -> dict[str, str]:
+    return {key: row[key] for key in ("model", DETECTOR) if key in row}
 
 
 def _names_of(task: Task) -> list[str]:

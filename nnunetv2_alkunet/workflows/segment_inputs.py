@@ -1,6 +1,8 @@
-"""Which of the scans under a path the points are for."""
+"""Which of the scans under a path are searched, or have points."""
 
+import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,19 +10,22 @@ import numpy as np
 
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.formats.points import Points
-from nnunetv2_alkunet.imaging import Grid, Scan, open_scan
-from nnunetv2_alkunet.imaging.choosing import FoundScan, choose_scan, listed, match_scans, passed_over
+from nnunetv2_alkunet.imaging import Scan, open_scan
+from nnunetv2_alkunet.imaging.choosing import FoundScan, choose_scan, listed, match_scans, passed_over, usable
 from nnunetv2_alkunet.imaging.scan_folders import find_scans
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """One scan and its clicks. `columns` has each click's other cells in the table of points."""
+    """One scan and its clicks. `columns` has each click's other cells in the table of points.
+
+    One without clicks is searched. Its `voxels` are 0 if its header is bad, which `open` then says.
+    """
 
     scan: FoundScan
-    grid: Grid
-    columns: list[dict[str, str]]
-    clicks_xyz_mm: np.ndarray
+    voxels: int
+    columns: Sequence[dict[str, str]] = ()
+    clicks_xyz_mm: np.ndarray | None = None
 
     @property
     def name(self) -> str:
@@ -35,12 +40,14 @@ class Task:
         return replace(self.scan.series) if self.scan.series else open_scan(self.scan.source)
 
 
-def plan_tasks(path: Path, points: Points, series: str | None, output: Path) -> tuple[list[Task], list[str]]:
+def plan_tasks(path: Path, points: Points | None, series: str | None, output: Path) -> tuple[list[Task], list[str]]:
     """A task for each scan with points, checked against its header, and notes for the terminal."""
     scans, unreadable = find_scans(path, output)
     notes = passed_over(scans if series is None else [], unreadable)
-    if series is not None or None in points.of_scan:
+    if series is not None or (points and None in points.of_scan):
         scans = [choose_scan(scans, series, path, "--series")]
+    if points is None:
+        return [Task(scan, _voxels_of(scan)) for scan in usable(scans)], notes
     matches = match_scans(scans, [key for key in points.of_scan if key is not None])
     keys_of_scan, elsewhere = defaultdict(list), []
     for key in points.of_scan:
@@ -60,8 +67,17 @@ def plan_tasks(path: Path, points: Points, series: str | None, output: Path) -> 
 
     tasks = []
     for scan, keys in keys_of_scan.items():
-        grid = (replace(scan.series) if scan.series else open_scan(scan.source)).grid
+        grid = Task(scan, 0).open().grid
         given_xyz = np.vstack([points.of_scan[key] for key in keys])
         columns = [cells for key in keys for cells in points.columns[key]]
-        tasks.append(Task(scan, grid, columns, points.coordinates.in_scan(given_xyz, grid, str(scan.place))))
+        tasks.append(
+            Task(scan, math.prod(grid.size_xyz), columns, points.coordinates.in_scan(given_xyz, grid, str(scan.place)))
+        )
     return tasks, notes
+
+
+def _voxels_of(scan: FoundScan) -> int:
+    try:
+        return math.prod(Task(scan, 0).open().grid.size_xyz)
+    except AlkunetError:
+        return 0

@@ -18,7 +18,7 @@ from dataset_conversion.outlines import group_reads, on_planes, outlined_nodules
 from dataset_conversion.readings import load_readings
 from nnunetv2_alkunet import AlkunetError
 from nnunetv2_alkunet.core.tables import read_table, write_table
-from nnunetv2_alkunet.formats.points import read_annotations
+from nnunetv2_alkunet.formats.luna_tables import read_places
 from nnunetv2_alkunet.imaging import Grid, Volume, open_scan, read_volume, write_volume
 from nnunetv2_alkunet.imaging.lungs import read_lungs
 from nnunetv2_alkunet.imaging.masks import read_pieces
@@ -98,7 +98,7 @@ def test_dicom_mhd_and_flipped_mhd_give_the_same_nodules(patient, real_data, tmp
     # As LUNA-16 stores a prone patient: the same pixel matrix, whose axes point the other way.
     turned = replace(scan.grid, origin_xyz_mm=(190.0, 205.0, -379.0), direction=(-1, 0, 0, 0, -1, 0, 0, 0, 1))
     write_volume(Volume(scan.voxels_zyx, turned), tmp_path / f"subset0/{uid}.mhd")
-    points = turned.to_point_mm(scan.grid.to_index_xyz(read_annotations(real_data / "luna16/annotations.csv")[uid]))
+    points = turned.to_point_mm(scan.grid.to_index_xyz(read_places(real_data / "luna16/annotations.csv")[uid]))
     rows = [{"seriesuid": uid, "coordX": x, "coordY": y, "coordZ": z} for x, y, z in points.tolist()]
     (tmp_path / "annotations.csv").unlink()
     write_table(rows, tmp_path / "annotations.csv")
@@ -169,7 +169,7 @@ def test_volumes_and_ratings_agree_with_the_cubes(cubes_and_nodules):
 
 def test_luna16s_annotations_each_find_a_nodule(cubes_and_nodules, real_data):
     """With no scans at hand, one annotation a series gives its origin, and the others are the test."""
-    annotations, found = read_annotations(real_data / "luna16/annotations.csv"), Counter()
+    annotations, found = read_places(real_data / "luna16/annotations.csv"), Counter()
     for uid, nodules in cubes_and_nodules[1].items():
         centres = np.array([nodule.centre_xyz_mm for nodule in nodules])
         turns = [np.multiply(annotations[uid], (sign, sign, 1)) for sign in (1, -1)]

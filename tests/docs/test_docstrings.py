@@ -15,10 +15,12 @@ import nnunetv2_alkunet
 from dataset_conversion.phantoms import write_phantom_luna16
 from nnunetv2_alkunet import experiment, imaging
 from nnunetv2_alkunet.cli.main import app
+from nnunetv2_alkunet.core.tables import write_table
+from nnunetv2_alkunet.formats.luna_tables import AXES, DIAMETER, SCAN
 from tests.conversion.helpers import download
 from tests.evaluation.masks import ball, write_masks
 from tests.nnunet import Workspace
-from tests.segmenting.scenes import GRID, two_balls
+from tests.segmenting.scenes import FIRST, GRID, SECOND, two_balls
 
 PACKAGES = (nnunetv2_alkunet, imaging, experiment, dataset_conversion)
 PUBLIC = {name: getattr(package, name) for package in PACKAGES for name in package.__all__}
@@ -38,6 +40,8 @@ def workspace(tmp_path_factory):
         shutil.copy(root / f"{name}.nii.gz", root / "own" / folder / "chest.nii.gz")
     for folder in ("references", "predictions"):
         write_masks(root / folder, {"a": ball(4)})
+    balls = [("ct", *FIRST, 11), ("ct", *SECOND, 16)]
+    write_table([dict(zip((SCAN, *AXES, DIAMETER), row, strict=True)) for row in balls], root / "annotations.csv")
     write_phantom_luna16(root / "luna16", scans=1)
     download(root / "luna16", root / "LIDC-IDRI", [1])
     return workspace

@@ -72,9 +72,9 @@ def test_a_whole_scan_is_cut_down_to_its_nodules():
 def test_nodules_found_missed_false_and_ignored():
     reference, prediction = np.zeros((2, 1, 3, 60), np.uint8)
     reference[0, 0, 0:5] = 1
-    prediction[0, 0, [0, 4]] = 1  # one nodule found twice
+    prediction[0, 0, [0, 4]] = 1  # one nodule in two pieces: found once, and once false
     reference[0, 0, [10, 14]] = 1
-    prediction[0, 0, 10:15] = 1  # two found by one component
+    prediction[0, 0, 10:15] = 1  # one component on two nodules finds one
     reference[0, 0, 20] = reference[0, 1, 21] = 1  # one nodule, joined at a corner, missed
     prediction[0, 0, 30] = 1  # false
     reference[0, 0, 40:44] = reference[0, 0, 50:52] = 2
@@ -82,11 +82,24 @@ def test_nodules_found_missed_false_and_ignored():
     prediction[0, 0, 49:53] = 1  # reaches beyond ignored voxels on both sides: false, once
     scores = score(reference, prediction, ignore=2)
     assert [scores[f"nodules_{kind}"] for kind in ("found", "missed", "false", "false_touching_ignored")] == [
+        2,
+        2,
         3,
         1,
-        2,
-        1,
     ]
+
+
+def test_marking_everything_finds_no_nodule():
+    reference = ball(3, (6, 6, 6)) + ball(3, (15, 15, 15))
+    scores = score(reference, np.ones_like(reference))
+    assert [scores[f"nodules_{kind}"] for kind in ("found", "missed", "false")] == [0, 2, 1]
+
+
+def test_as_many_nodules_are_paired_as_can_be():
+    reference, prediction = np.zeros((2, 1, 1, 30), np.uint8)
+    reference[0, 0, 0:12] = reference[0, 0, 14:18] = 1
+    prediction[0, 0, 0:2] = prediction[0, 0, 3:17] = 1  # the second fits the first nodule best, and is the other's only
+    assert [score(reference, prediction)[f"nodules_{kind}"] for kind in ("found", "missed", "false")] == [2, 0, 0]
 
 
 def test_a_prediction_on_ignored_voxels_changes_no_score():

@@ -11,7 +11,9 @@ import SimpleITK as sitk
 from pydicom.sr.coding import Code
 from skimage.measure import find_contours
 
+from nnunetv2_alkunet import evaluate
 from nnunetv2_alkunet.imaging import Volume
+from nnunetv2_alkunet.imaging.masks import read_pieces
 from tests.imaging.dicom_files import write_series
 
 _EMPTY = ("PatientName", "PatientBirthDate", "PatientSex", "StudyID", "StudyDate", "StudyTime", "AccessionNumber")
@@ -87,3 +89,15 @@ def write_layers(file, grid, segments, box=None, says_layers=True):
     file.parent.mkdir(parents=True, exist_ok=True)
     sitk.WriteImage(image, file)
     return file
+
+
+def numbered(mask, scan, **choice):
+    """The pieces that the reader gives, as values from 1 on the scan's grid."""
+    values = np.zeros(scan.grid.shape_zyx, int)
+    for number, (box, piece) in enumerate(read_pieces([mask], scan, **choice), start=1):
+        values[box][piece.voxels_zyx] = number
+    return values
+
+
+def dice(*pair, **options):
+    return evaluate(*pair, **options)["foreground_mean"]["Dice"]

@@ -1,6 +1,5 @@
-"""Masks as other programs write them: on phantoms, and the cases of `odd_inputs.py` on real nodules."""
+"""Masks as other programs write them, on phantoms."""
 
-import shutil
 from dataclasses import replace
 
 import nibabel
@@ -8,20 +7,15 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
-from typer.testing import CliRunner
 
 from dataset_conversion import ConversionSettings, convert_pairs
-from nnunetv2_alkunet import AlkunetError, compare, evaluate, measure
-from nnunetv2_alkunet.cli.main import app
-from nnunetv2_alkunet.core.files import read_json
+from nnunetv2_alkunet import AlkunetError, evaluate, measure
 from nnunetv2_alkunet.core.tables import read_table
 from nnunetv2_alkunet.formats.slicer import write_seg_nrrd
 from nnunetv2_alkunet.imaging import Grid, Volume, open_scan, read_volume, write_volume
-from nnunetv2_alkunet.imaging.masks import read_pieces
-from nnunetv2_alkunet.workflows.segment import segment
+from tests.imaging import mask_files
 from tests.imaging.dicom_files import write_series
-from tests.imaging.mask_files import in_study, outline, write_layers, write_rtstruct, write_seg
-from tests.segmenting.scenes import FIRST, SECOND, threshold_model, two_balls
+from tests.imaging.mask_files import dice, in_study, outline, write_layers, write_rtstruct, write_seg
 
 GRID = Grid((23, 19, 12), (0.7, 0.9, 2.5), (-20.3, 7.7, 100.0))  # a frame's bits end within a byte
 OBLIQUE = replace(GRID, direction=tuple(Rotation.from_euler("xyz", (20, 35, 10), degrees=True).as_matrix().ravel()))
@@ -51,15 +45,7 @@ def write(kind, folder, segments, grid=GRID):
 
 
 def numbered(mask, scan=CT, **choice):
-    """The pieces that the reader gives, as values from 1 on the scan's grid."""
-    values = np.zeros(scan.grid.shape_zyx, int)
-    for number, (box, piece) in enumerate(read_pieces([mask], scan, **choice), start=1):
-        values[box][piece.voxels_zyx] = number
-    return values
-
-
-def dice(*pair, **options):
-    return evaluate(*pair, **options)["foreground_mean"]["Dice"]
+    return mask_files.numbered(mask, scan, **choice)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -228,58 +214,6 @@ def test_a_label_image_goes_before_structures_that_lie_among_the_slices(tmp_path
     assert (conversion.cases, conversion.problems) == (("a_01", "b_01", "b_02"), ())
 
 
-@pytest.fixture(scope="module")
-def segmented(tmp_path_factory):
-    """A DICOM series, `segment`'s folder for it with two nodules, and their numbers."""
-    folder = tmp_path_factory.mktemp("segmented")
-    write_series(two_balls(), folder / "scans/chest", change=in_study)
-    (folder / "model.onnx").write_bytes(threshold_model())
-    segment(folder / "scans", [SECOND, FIRST], folder / "out", model=folder / "model.onnx")
-    return folder, read_volume(folder / "out/2.25.1.nii.gz")
-
-
-def test_each_file_that_segment_writes_reads_back_voxel_for_voxel(segmented):
-    folder, labels = segmented
-    assert labels.voxels_zyx.max() == 2
-    for ending in (".seg.dcm", ".seg.nrrd", ".nii.gz"):
-        file = folder / f"out/2.25.1{ending}"
-        assert np.array_equal(numbered(file, open_scan(folder / "scans")), labels.voxels_zyx)
-        assert dice(Volume(labels.voxels_zyx > 0, labels.grid), file) == 1
-
-
-@pytest.mark.parametrize("ending", [".nii.gz", ".mha", ".seg.nrrd", ".dcm"])
-def test_evaluate_and_compare_score_the_folder_of_segment(segmented, tmp_path, ending):
-    folder, labels = segmented
-    first, file = labels.voxels_zyx == 1, tmp_path / f"labelsTr/chest{ending}"
-    if ending == ".dcm":
-        write_rtstruct(file, {"GTV": outline(first, labels.grid), "Skin": []}, "2.25.1")
-    else:
-        write_volume(Volume(first, labels.grid), file)
-        (tmp_path / "cases.csv").write_text("case,patient,series_uid\nchest,P1,2.25.1\n")
-    options = {"structure": "GTV"} if ending == ".dcm" else {}
-    scores = evaluate(file.parent, folder / "out", **options)["foreground_mean"]
-    assert (scores["SEN"], scores["n_pred"], scores["nodules_false"]) == (1, np.count_nonzero(labels.voxels_zyx), 1)
-    if options:
-        means = compare(file.parent, {"ours": folder / "out"}, tmp_path / "report", **options)["means"]
-        assert means[0]["mean"] == pytest.approx(scores["Dice"])
-
-
-def test_the_folder_of_segment_serves_as_references_and_masks_and_an_edited_file_counts(segmented, tmp_path):
-    folder, labels = segmented
-    out = shutil.copytree(folder / "out", tmp_path / "out")
-    assert list(evaluate(out, folder / "out")["mean"]) == [1]
-    write_seg_nrrd(Volume(labels.voxels_zyx * (labels.voxels_zyx == 2), labels.grid), 2, out / "2.25.1.seg.nrrd")
-    scores = evaluate(out, folder / "out")["foreground_mean"]
-    assert (scores["SEN"], scores["nodules_false"]) == (1, 1)
-    for number, (masks, count) in enumerate([(folder / "out", 2), (out, 1)]):
-        conversion = convert_pairs(folder / "scans", masks, number, SMALL)
-        assert (len(conversion.cases), conversion.problems) == (count, ())
-    write_volume(labels, out / "2.25.1.nii.gz")
-    (out / ".segment.alkunet.jsonl").unlink()
-    with pytest.raises(AlkunetError, match="holds both"):
-        evaluate(out, folder / "out")
-
-
 def test_our_slicer_file_gives_the_scans_geometry_in_ras(tmp_path):
     write_seg_nrrd(Volume(BOTH, GRID), 1, tmp_path / "a.seg.nrrd")
     name, numbers, _ = (
@@ -300,59 +234,3 @@ def test_only_values_that_are_named_as_nodules_count_as_one_label(tmp_path):
         spoil()
         with pytest.raises(AlkunetError, match="holds 2, and the labels are 0, 1"):
             evaluate(tmp_path / "r", tmp_path / "p")
-
-
-# Real nodules
-
-
-def alkunet(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-
-
-def test_each_odd_mask_converts_and_scores_as_the_clean_one(odd_inputs, raw, tmp_path):
-    def crops(case):
-        alkunet("convert", "pairs", case / "scans", case / "masks", "-d", 1, "--overwrite")
-        files = sorted(raw.glob("Dataset001_Nodules/*Tr/*"))
-        return list(map(read_volume, files))
-
-    def require_alike(ours, theirs):
-        """DICOM and NIfTI round a scan's place differently, which can tip an interpolated HU."""
-        for crop, clean_crop, steps in zip(ours, theirs, (1, 0), strict=True):
-            assert crop.grid.matches(clean_crop.grid)
-            np.testing.assert_allclose(crop.voxels_zyx, clean_crop.voxels_zyx, rtol=0, atol=steps)
-
-    def label_1(case, labels):
-        file = tmp_path / "scores.json"
-        alkunet("evaluate", case.parent / "clean/masks", case / "masks", "--labels", labels, "-o", file)
-        return read_json(file)["mean"]["1"]
-
-    for folder, _ in odd_inputs:
-        cases, clean = sorted(folder.glob("mask_*")), (crops(folder / "clean"), label_1(folder / "clean", "1"))
-        assert len(cases) >= 5
-        assert (len(clean[0]), clean[1]["Dice"]) == (2, 1)
-        for case in cases:
-            if case.name != "mask_with_scaled_labels":
-                require_alike(crops(case), clean[0])
-                assert label_1(case, "1") == clean[1], case.name
-        # This one also has a label 2, in a corner below the nodule.
-        case = folder / "mask_with_scaled_labels"
-        require_alike(crops(case)[1::2], clean[0])
-        assert label_1(case, "1,2") == clean[1]
-        with pytest.raises(AlkunetError, match="holds 2, and the labels are 0, 1"):
-            label_1(case, "1")
-
-
-def test_each_odd_point_list_gives_the_clean_nodule(odd_inputs, tmp_path):
-    for number, (folder, point) in enumerate(odd_inputs):
-        (clean,) = segment(folder / "clean/scan", point, tmp_path / f"clean{number}").rows
-        assert clean["status"] == "nodule"
-        files = list(folder.glob("markups_*/*.mrk.json"))
-        assert files
-        for file in files:
-            out = tmp_path / f"{file.parent.name}{number}"
-            alkunet("segment", folder / "clean/scan", "--points", file, "-o", out)
-            (row,) = read_table(out / "nodules.csv", ["volume_mm3"])
-            assert float(row["volume_mm3"]) == clean["volume_mm3"]
-            (name,) = [each.name for each in out.glob("*.nii.gz")]
-            assert dice(tmp_path / f"clean{number}" / name, out / name) == 1

@@ -13,7 +13,7 @@ from dataset_conversion.luna16 import nodule_at
 from dataset_conversion.outlines import outlined_nodules
 from dataset_conversion.readings import load_readings
 from nnunetv2_alkunet.export import validation
-from nnunetv2_alkunet.formats.points import read_annotations
+from nnunetv2_alkunet.formats.luna_tables import read_places
 from nnunetv2_alkunet.imaging import Grid, Volume, open_scan, read_volume, write_volume
 from nnunetv2_alkunet.nodules.model import BUILT_IN, ExportedModel
 from nnunetv2_alkunet.workflows.segment import segment
@@ -58,7 +58,7 @@ def real(real_data, tmp_path_factory):
     folder, out = tmp_path_factory.mktemp("lidc"), tmp_path_factory.mktemp("out")
     shutil.unpack_archive(real_data / "lidc/LIDC-IDRI-0003.tar.xz", folder)
     table, series = real_data / "luna16/annotations.csv", open_scan(folder)
-    rows, points = segment(folder, table, out).rows, read_annotations(table)[series.uid]
+    rows, points = segment(folder, table, out).rows, read_places(table)[series.uid]
     return SimpleNamespace(folder=folder, series=series, out=out, rows=rows, points=points)
 
 

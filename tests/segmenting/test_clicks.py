@@ -7,7 +7,8 @@ import torch
 from nnunetv2_alkunet import AlkunetError
 from nnunetv2_alkunet.imaging import Grid, Volume, crop
 from nnunetv2_alkunet.nodules.card import Zoom
-from nnunetv2_alkunet.training.clicks import EMPTY_SHARE, ClickBatches, ClickObjective, Views, thicken_slices
+from nnunetv2_alkunet.training.clicks import EMPTY_SHARE, ClickBatches, ClickObjective, Views
+from nnunetv2_alkunet.training.intensity import thicken_slices
 from nnunetv2_alkunet.training.placement import AugmentedSampling, Sampling
 from nnunetv2_alkunet.training.resident import Case, ResidentCases
 from tests.segmenting.scenes import ball

@@ -10,7 +10,7 @@ from nnunetv2.training.loss.compound_losses import DC_and_BCE_loss, DC_and_CE_lo
 from nnunetv2.training.loss.dice import MemoryEfficientSoftDiceLoss
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from nnunetv2_alkunet.training.architecture import build_network, describe_alkunet
+from nnunetv2_alkunet.training.architecture import build_network, describe
 from nnunetv2_alkunet.training.batches import ResidentBatches
 from nnunetv2_alkunet.training.objective import Objective
 from nnunetv2_alkunet.training.placement import AugmentedSampling
@@ -33,7 +33,7 @@ def make_step(network, loss, device=CPU, capture=False):
 @pytest.fixture
 def network():
     torch.manual_seed(0)
-    return build_network(describe_alkunet(width=2), 1, 2)
+    return build_network(describe(width=2), 1, 2)
 
 
 @pytest.mark.parametrize("batch_dice", [False, True])
@@ -143,7 +143,7 @@ def test_recorded_step_follows_the_ordinary_one():
     device, losses = torch.device("cuda"), []
     for capture in (False, True):
         torch.manual_seed(0)
-        step, _ = make_step(build_network(describe_alkunet(width=12), 1, 2).to(device), objective(), device, capture)
+        step, _ = make_step(build_network(describe(width=12), 1, 2).to(device), objective(), device, capture)
         data = torch.randn(12, 2, 1, 32, 32, 32, device=device)
         losses.append(torch.stack([step(batch, (batch > 0.5).short(), 1e-4 * k) for k, batch in enumerate(data)]))
     assert losses[0][-1] < losses[0][0] - 0.1

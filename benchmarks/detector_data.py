@@ -1,0 +1,92 @@
+"""Writes the dataset that the built-in detector was trained on: the cubes, and twelve scans' lungs.
+
+    python benchmarks/detector_data.py CUBES SCANS LIDC_0003 DATA $nnUNet_raw/Dataset018_Detector
+
+CUBES is the cubes' raw dataset. SCANS holds `luna16/` in LUNA-16's layout, and `qin/scans` and `qin/masks`. DATA holds
+`lidc/` and `luna16/`. With the whole of LUNA-16, `alkunet convert luna16 --detector` writes such a dataset at once.
+"""
+
+import argparse
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from dataset_conversion import ConversionSettings, convert_lidc, convert_luna16, convert_pairs
+from dataset_conversion.detector_cases import ignore_balls
+from nnunetv2_alkunet.core.files import read_json, write_json
+from nnunetv2_alkunet.core.tables import read_table, write_table
+from nnunetv2_alkunet.imaging import read_volume, write_volume
+
+CREDIT = (
+    "LIDC-IDRI: Armato et al., The Cancer Imaging Archive, CC BY 3.0. LUNA16: Setio et al., CC BY 4.0. "
+    "Crops: NODE21, Apache-2.0. QIN LUNG CT: Goldgof et al. and Kalpathy-Cramer et al., TCIA, CC BY 3.0"
+)
+# Fold 1 has no scan, and served to choose the recipe. 0013 and 1011 are in the folds of their own cubes.
+FOLD_OF_SCAN = {
+    **dict.fromkeys(["LIDC-IDRI-0002", "LIDC-IDRI-0003", "LIDC-IDRI-0013", "QIN-LSC-0014", "QIN-LSC-0049"], "0"),
+    **dict.fromkeys(["QIN-LUNG-01-0007"], "0"),
+    **dict.fromkeys(["LIDC-IDRI-0004", "LIDC-IDRI-0006", "LIDC-IDRI-0009", "LIDC-IDRI-1011", "QIN-LSC-0055"], "4"),
+    **dict.fromkeys(["QIN-LUNG-01-0013"], "4"),
+}
+COLUMNS = ("case", "patient", "series_uid", "slice_mm", "whole", "fold")
+
+
+def add_cubes(cubes: Path, data: Path, out: Path) -> list[dict[str, str]]:
+    """Only a cube's own nodule has a mask, so its neighbours count neither way."""
+    marks: dict[str, list[list[float]]] = {}
+    for name in ("annotations.csv", "annotations_excluded.csv"):
+        for row in read_table(data / "luna16" / name, ["seriesuid"]):
+            numbers = [float(row[key]) for key in ("coordx", "coordy", "coordz", "diameter_mm")]
+            marks.setdefault(row["seriesuid"], []).append(numbers)
+    rows = read_table(cubes / "cases.csv", ["case"])
+    for row in rows:
+        case, own = row["case"], np.array(marks.get(row["series_uid"], [])).reshape(-1, 4)
+        labels = read_volume(cubes / f"labelsTr/{case}.nii.gz")
+        ignore_balls(labels, own[:, :3], np.where(own[:, 3] > 0, own[:, 3], 10) / 2)
+        write_volume(labels, out / f"labelsTr/{case}.nii.gz")
+        shutil.copy(cubes / f"imagesTr/{case}_0000.nii.gz", out / "imagesTr")
+    return [row | {"whole": "no"} for row in rows]
+
+
+def add_scans(scans: Path, lidc_0003: Path, data: Path, out: Path) -> list[dict[str, str]]:
+    """The QIN scans have one tumour marked and may hold other nodules, so they do not count as whole."""
+    settings, rows = ConversionSettings(detector=99), []
+    patients = {row["series_uid"]: row["patient"] for row in read_table(data / "lidc/scans.csv", ["patient"])}
+    with tempfile.TemporaryDirectory() as raw:
+        for conversion in (
+            convert_luna16(scans / "luna16", data / "lidc/all-xml.tar.xz", 1, settings, raw=raw),
+            convert_lidc(lidc_0003, 2, settings, raw=raw),
+            convert_pairs(scans / "qin/scans", scans / "qin/masks", 3, settings, patients="{patient}", raw=raw),
+        ):
+            for folder in ("imagesTr", "labelsTr"):
+                shutil.copytree(conversion.folder / folder, out / folder, dirs_exist_ok=True)
+            for row in read_table(conversion.folder / "cases.csv", ["case"]):
+                patient = patients.get(row["series_uid"], row["patient"].upper())
+                whole = "yes" if patient.startswith("LIDC") else "no"
+                rows.append(row | {"patient": patient, "fold": FOLD_OF_SCAN[patient], "whole": whole})
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    for name in ("cubes", "scans", "lidc_0003", "data", "out"):
+        parser.add_argument(name, type=Path)
+    args = parser.parse_args()
+    for folder in ("imagesTr", "labelsTr"):
+        (args.out / folder).mkdir(parents=True)
+    rows = add_scans(args.scans, args.lidc_0003, args.data, args.out) + add_cubes(args.cubes, args.data, args.out)
+    write_table([{key: row[key] for key in COLUMNS} for row in rows], args.out / "cases.csv")
+    folds = [
+        {side: [row["case"] for row in rows if (row["fold"] == fold) == (side == "val")] for side in ("train", "val")}
+        for fold in "01234"
+    ]
+    write_json(folds, args.out / "splits_final.json")
+    labels = {"background": 0, "nodule": 1, "ignore": 2}
+    changed = {"labels": labels, "numTraining": len(rows), "reference": CREDIT}
+    write_json(read_json(args.cubes / "dataset.json") | changed, args.out / "dataset.json")
+
+
+if __name__ == "__main__":
+    main()
