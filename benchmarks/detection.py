@@ -1,10 +1,11 @@
 """The built-in detector's recipe on held-out patients, beside DeepLung's published detections.
 
     python benchmarks/detection.py                          the tables, from the scores in results/detector/
-    python benchmarks/detection.py --score EXPORTED DATASET DATA
+    python benchmarks/detection.py --score EXPORTED MODEL DATASET DATA
 
-EXPORTED is the .onnx file of `alkunet export --cross-validate`, with its table of candidates beside it. DATASET is what
-`detector_data.py` wrote. DATA holds `luna16/` and `luna16-cubes/`. The scores are then written anew.
+EXPORTED is the .onnx file of `alkunet export --cross-validate` of the folder MODEL, with its table of candidates beside
+it. DATASET is what `detector_data.py` wrote. DATA holds `luna16/` and `luna16-cubes/`.
+The scores are then written anew.
 """
 
 import argparse
@@ -19,11 +20,16 @@ import pandas as pd
 
 from nnunetv2_alkunet.core.tables import read_table, write_table
 from nnunetv2_alkunet.evaluation.froc import RATES, Froc, Matched, match
+from nnunetv2_alkunet.export.detector import to_graph
+from nnunetv2_alkunet.export.graph import with_card
+from nnunetv2_alkunet.export.validation import thickened
 from nnunetv2_alkunet.formats.luna_tables import DIAMETER, PROBABILITY, read_places
 from nnunetv2_alkunet.imaging import read_volume
 from nnunetv2_alkunet.imaging.balls import balls_in
+from nnunetv2_alkunet.imaging.lung_box import NoLungError, lung_box
 from nnunetv2_alkunet.nodules.detector import Detector
-from nnunetv2_alkunet.report.charts import froc_chart
+from nnunetv2_alkunet.nodules.detector_card import DetectorCard
+from nnunetv2_alkunet.prediction.models import find_checkpoints
 
 Row = dict[str, Any]
 DETECTORS = {"ours": "This detector", "deeplung": "DeepLung"}
@@ -46,7 +52,16 @@ def own_ball(dataset: Path, case: str) -> list[float]:
     return [*labels.grid.to_point_mm(centres_zyx[diameters_mm.argmax(), ::-1]), diameters_mm.max()]
 
 
-def score(exported: Path, dataset: Path, data: Path) -> dict[str, list[Row]]:
+def thick_candidates(detector: Detector, card: DetectorCard, cube: Path, phase: int) -> np.ndarray:
+    """Once the cube is averaged to slices of 5 mm."""
+    try:
+        found = detector.candidates(*lung_box(thickened(read_volume(cube), phase)))
+    except NoLungError:
+        return np.empty((0, 4))
+    return np.column_stack([found.centres_xyz_mm, card.confidences(found.logits)])
+
+
+def score(exported: Path, model: Path, dataset: Path, data: Path) -> dict[str, list[Row]]:
     ours = read_places(exported.with_name(f"{exported.stem}_cases.csv"), PROBABILITY)
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "peer.csv")).write_bytes(lzma.decompress((data / "luna16/deeplung.csv.xz").read_bytes()))
@@ -54,7 +69,8 @@ def score(exported: Path, dataset: Path, data: Path) -> dict[str, list[Row]]:
     listed, excluded = (read_places(data / f"luna16/annotations{end}.csv", DIAMETER) for end in ("", "_excluded"))
     textures = {row["case"]: row["texture"] for row in read_table(data / "luna16-cubes/cases.csv", ["case"])}
     cases = read_table(dataset / "cases.csv", ["case"])
-    folds = {row["fold"] for row in cases if row["case"] in ours}
+    card, folds = Detector(exported).card, {row["fold"] for row in cases if row["case"] in ours}
+    detectors = {fold: Detector(with_card(*to_graph(find_checkpoints(model, [fold]), half=True))) for fold in folds}
     whole = {row["series_uid"]: row["case"] for row in cases if row["whole"] == "yes"}
 
     tables: dict[str, list[Row]] = {"nodules": [], "false": [], "large": []}
@@ -67,6 +83,8 @@ def score(exported: Path, dataset: Path, data: Path) -> dict[str, list[Row]]:
                 texture = np.mean([int(each) for each in textures[case].split("|") if each])
                 traits = {"diameter_mm": round(ball[3], 1), "texture": round(texture, 2), "slice_mm": row["slice_mm"]}
                 scores = {"ours": best(found, ball), "deeplung": best(peer.get(series, []), ball)}
+                cube, phase = dataset / f"imagesTr/{case}_0000.nii.gz", len(tables["nodules"])
+                scores["thick"] = best(thick_candidates(detectors[row["fold"]], card, cube, phase), ball)
                 in_scan = best(ours[whole[series]], ball) if series in whole else None
                 tables["nodules"].append(
                     {"case": case, "patient": row["patient"], **traits, **scores, "in_scan": in_scan}
@@ -98,13 +116,11 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None
     print(lines[0], "|---|" + "---:|" * (len(header) - 1), *lines[1:], "", sep="\n")
 
 
-def print_tables(tables: Mapping[str, pd.DataFrame], chart: Path | None) -> None:
+def print_tables(tables: Mapping[str, pd.DataFrame]) -> None:
     nodules, false, least = tables["nodules"], tables["false"], Detector().card.least_confidence
     curves = {title: curve_of(nodules, false, name) for name, title in DETECTORS.items()}
     rows = [[f"{rate:g}", *(curve.sensitivities[rate] for curve in curves.values())] for rate in RATES]
     print_table(["False findings a scan", *curves], [*rows, ["CPM", *(curve.cpm for curve in curves.values())]])
-    if chart:
-        chart.write_text(froc_chart(curves), encoding="utf-8")
 
     rows = []
     for column, (edges, titles) in GROUPS.items():
@@ -124,19 +140,17 @@ def print_tables(tables: Mapping[str, pd.DataFrame], chart: Path | None) -> None
     kept, scans = false[(false.detector == "ours") & (false.score >= least)], false.patient.nunique()
     print(f"{len(nodules)} nodules of {nodules.patient.nunique()} patients. At the default of {least:.2f}:", end=" ")
     print(f"{np.sum(nodules.ours >= least)} found, and {len(kept)} false findings in {scans} scans.")
+    print(f"In simulated slices of 5 mm, {np.sum(nodules.thick >= least)} are found.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--score", nargs=3, type=Path, metavar=("EXPORTED", "DATASET", "DATA"))
+    parser.add_argument("--score", nargs=4, type=Path, metavar=("EXPORTED", "MODEL", "DATASET", "DATA"))
     parser.add_argument("--results", type=Path, default=Path(__file__).parent / "results/detector")
-    parser.add_argument("--chart", type=Path, help="an SVG file to draw the curves into")
     args = parser.parse_args()
     for name, rows in (score(*args.score) if args.score else {}).items():
         write_table(rows, args.results / f"{name}.csv")
-    print_tables(
-        {name: pd.read_csv(args.results / f"{name}.csv") for name in ("nodules", "false", "large")}, args.chart
-    )
+    print_tables({name: pd.read_csv(args.results / f"{name}.csv") for name in ("nodules", "false", "large")})
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Writes the dataset that the built-in detector was trained on: the cubes, and twelve scans' lungs.
 
-    python benchmarks/detector_data.py CUBES SCANS LIDC_0003 DATA $nnUNet_raw/Dataset018_Detector
+    python benchmarks/detector_data.py CUBES SCANS LIDC_0003 DATA $nnUNet_raw/Dataset028_Detector
 
 CUBES is the cubes' raw dataset. SCANS holds `luna16/` in LUNA-16's layout, and `qin/scans` and `qin/masks`. DATA holds
 `lidc/` and `luna16/`. With the whole of LUNA-16, `alkunet convert luna16 --detector` writes such a dataset at once.
@@ -23,13 +23,13 @@ CREDIT = (
     "LIDC-IDRI: Armato et al., The Cancer Imaging Archive, CC BY 3.0. LUNA16: Setio et al., CC BY 4.0. "
     "Crops: NODE21, Apache-2.0. QIN LUNG CT: Goldgof et al. and Kalpathy-Cramer et al., TCIA, CC BY 3.0"
 )
-# Fold 1 has no scan, and served to choose the recipe. 0013 and 1011 are in the folds of their own cubes.
-FOLD_OF_SCAN = {
-    **dict.fromkeys(["LIDC-IDRI-0002", "LIDC-IDRI-0003", "LIDC-IDRI-0013", "QIN-LSC-0014", "QIN-LSC-0049"], "0"),
-    **dict.fromkeys(["QIN-LUNG-01-0007"], "0"),
-    **dict.fromkeys(["LIDC-IDRI-0004", "LIDC-IDRI-0006", "LIDC-IDRI-0009", "LIDC-IDRI-1011", "QIN-LSC-0055"], "4"),
-    **dict.fromkeys(["QIN-LUNG-01-0013"], "4"),
+# The cubes of folds 0, 1 and 4 served to choose the recipe. Those of 0013 and 1011 move to their scans' folds.
+SCANS_OF_FOLD = {
+    "2": ["LIDC-IDRI-0002", "LIDC-IDRI-0003", "LIDC-IDRI-0013", "QIN-LSC-0014", "QIN-LSC-0049", "QIN-LUNG-01-0007"],
+    "3": ["LIDC-IDRI-0004", "LIDC-IDRI-0006", "LIDC-IDRI-0009", "LIDC-IDRI-1011", "QIN-LSC-0055", "QIN-LUNG-01-0013"],
 }
+FOLD_OF_SCAN = {scan: fold for fold, scans in SCANS_OF_FOLD.items() for scan in scans}
+SPARED = "LIDC-IDRI-0003"  # fold 5, which is built in, trains on all else
 COLUMNS = ("case", "patient", "series_uid", "slice_mm", "whole", "fold")
 
 
@@ -47,7 +47,7 @@ def add_cubes(cubes: Path, data: Path, out: Path) -> list[dict[str, str]]:
         ignore_balls(labels, own[:, :3], np.where(own[:, 3] > 0, own[:, 3], 10) / 2)
         write_volume(labels, out / f"labelsTr/{case}.nii.gz")
         shutil.copy(cubes / f"imagesTr/{case}_0000.nii.gz", out / "imagesTr")
-    return [row | {"whole": "no"} for row in rows]
+    return [row | {"whole": "no", "fold": FOLD_OF_SCAN.get(row["patient"], row["fold"])} for row in rows]
 
 
 def add_scans(scans: Path, lidc_0003: Path, data: Path, out: Path) -> list[dict[str, str]]:
@@ -82,6 +82,8 @@ def main() -> None:
         {side: [row["case"] for row in rows if (row["fold"] == fold) == (side == "val")] for side in ("train", "val")}
         for fold in "01234"
     ]
+    spared = [row["case"] for row in rows if row["patient"] == SPARED]
+    folds.append({"train": [row["case"] for row in rows if row["case"] not in spared], "val": spared})
     write_json(folds, args.out / "splits_final.json")
     labels = {"background": 0, "nodule": 1, "ignore": 2}
     changed = {"labels": labels, "numTraining": len(rows), "reference": CREDIT}

@@ -18,11 +18,12 @@ import pytest
 from dataset_conversion.lidc_xml import Read, parse_reading
 from dataset_conversion.outlines import outlined_nodules
 from dataset_conversion.phantom_xml import write_lidc_xml
-from nnunetv2_alkunet import AlkunetError, evaluate
+from nnunetv2_alkunet import AlkunetError, evaluate, froc
 from nnunetv2_alkunet.datasets.folds import leaked_cases, read_splits
 from nnunetv2_alkunet.datasets.patients import read_patients
 from nnunetv2_alkunet.evaluation.score_table import read_scores
 from nnunetv2_alkunet.evaluation.subgroups import read_characteristics
+from nnunetv2_alkunet.formats.luna_tables import read_scan_names
 from nnunetv2_alkunet.formats.points import read_points
 from nnunetv2_alkunet.imaging import Grid, Volume, crop, read_as_stored, read_volume, write_volume
 from nnunetv2_alkunet.imaging.masks import read_pieces
@@ -108,11 +109,17 @@ MARKUPS = {"markups": [{"type": "Fiducial", "coordinateSystem": "LPS", "controlP
         ("a.fcsv", "# CoordinateSystem = RAS\n# columns = id,x,y,z\n1,-30,-40.5,-80,0\n", finite_points),
         ("a.csv", "label,r,a,s,defined,description\nF-1,1.5,-2,3,1,größer\nF-2,4,5,6,0,\n", finite_points),
         ("a.mrk.json", json.dumps(MARKUPS), finite_points),
+        (
+            "a.csv",
+            "seriesuid,coordX,coordY,coordZ,probability,diameter_mm\na,1,2,3,0.5,4\n",
+            lambda file: froc(file, file),
+        ),
+        ("a.csv", "1.2.3\n1.2.4\n", read_scan_names),
         ("cases.csv", "case;patient\na;P 1\nb;P2\n", read_patients),
         ("cases.csv", "case,patient,slice_mm,texture\na,P1,1.25,4|5\nb,P2,2.5,1\n", read_characteristics),
         ("splits.json", '[{"train": ["a"], "val": ["b"]}]', lambda file: leaked_cases(read_splits(file), {})),
     ],
-    ids=["points", "fcsv", "slicer", "markups", "patients", "ratings", "splits"],
+    ids=["points", "fcsv", "slicer", "markups", "candidates", "scans", "patients", "ratings", "splits"],
 )
 def test_tables_and_point_lists(tmp_path, name, content, read):
     fuzz(tmp_path / name, content.encode(), damaged_json if name.endswith(".json") else damaged_text, read)

@@ -17,7 +17,8 @@ from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.evaluation.froc import Froc, Matched, match
 from nnunetv2_alkunet.export.graph import provenance_of, require_same_logits, store_as_half, with_card
 from nnunetv2_alkunet.export.training_data import TrainingData
-from nnunetv2_alkunet.imaging import read_volume
+from nnunetv2_alkunet.export.validation import usual_thickest_mm
+from nnunetv2_alkunet.imaging import Volume, read_volume
 from nnunetv2_alkunet.imaging.balls import balls_in
 from nnunetv2_alkunet.imaging.lung_box import NoLungError, lung_box
 from nnunetv2_alkunet.nodules.detector import INPUTS, Detector
@@ -81,20 +82,23 @@ def cross_validate(
         )
     places: Places = {}
     matched: dict[str, Matched] = {}
+    slices_mm = []
     for file, cases in held_out.items():
         detector = Detector(with_card(*to_graph([file], half=half)))
         for case in tqdm(cases, file.parent.name, leave=False, unit="case", disable=None):
-            places[case], matched[case] = _search(detector, data, case)
+            image, labels = (read_volume(each) for each in data.files_of(case))
+            places[case], matched[case] = _search(detector, image, labels, is_whole=data.is_whole(case))
+            slices_mm.append(data.slice_mm(case, image))
     card = calibrated(card, matched, {case: data.patient(case) for case in matched})
+    card = replace(card, thickest_mm=usual_thickest_mm(slices_mm))
     return card, {
         case: np.column_stack([own[:, :3].round(2), card.confidences(own[:, 3])]).tolist()
         for case, own in places.items()
     }
 
 
-def _search(detector: Detector, data: TrainingData, case: str) -> tuple[np.ndarray, Matched]:
+def _search(detector: Detector, image: Volume, labels: Volume, *, is_whole: bool) -> tuple[np.ndarray, Matched]:
     """As `Segmenter.find` would. A case that shows no lung is an error there, and its nodules are missed here."""
-    image, labels = (read_volume(file) for file in data.files_of(case))
     try:
         found = detector.candidates(*lung_box(image))
         places = np.column_stack([found.centres_xyz_mm, found.logits])
@@ -105,9 +109,9 @@ def _search(detector: Detector, data: TrainingData, case: str) -> tuple[np.ndarr
     nodules = np.column_stack([labels.grid.to_point_mm(centres_zyx[:, ::-1]), diameters_mm])
     last_xyz = np.subtract(labels.grid.size_xyz, 1)
     x, y, z = np.rint(labels.grid.to_index_xyz(places[:, :3])).clip(0, last_xyz).astype(int).T
-    ignored = places[labels.voxels_zyx[z, y, x] > 1] * (1, 1, 1, 0) + (0, 0, 0, 1e-3)
-    matched = match(places, nodules, ignored)
-    return places, matched if data.is_whole(case) else replace(matched, false=None)
+    on_ignored = places[labels.voxels_zyx[z, y, x] > 1, :3]
+    matched = match(places, nodules, np.insert(on_ignored, 3, 1e-3, axis=1))  # each is an excluded finding of its own
+    return places, matched if is_whole else replace(matched, false=None)
 
 
 def calibrated(card: DetectorCard, matched: Mapping[str, Matched], patients: Mapping[str, str]) -> DetectorCard:

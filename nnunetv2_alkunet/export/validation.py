@@ -50,7 +50,15 @@ def score_click(model: ExportedModel, image: Volume, reference: Volume, click_xy
 
 
 def thick_volume_mm3(model: ExportedModel, image: Volume, click_xyz_mm: np.ndarray, phase: int) -> float | None:
-    """The volume that a click gives once the crop's slices are averaged to `THICK_MM`, from slice `phase` on."""
+    """The volume that a click gives in `thickened`."""
+    if not (thick := thickened(image, phase)):
+        return None
+    outline = outline_at(model, thick, click_xyz_mm)
+    return round(int(outline.mask.voxels_zyx.sum()) * thick.grid.voxel_mm3, 1) if outline else 0.0
+
+
+def thickened(image: Volume, phase: int) -> Volume | None:
+    """The crop's slices averaged to `THICK_MM`, from slice `phase` on; None if they do not add up to that."""
     grid, step_mm = image.grid, image.grid.spacing_xyz_mm[2]
     count = round(THICK_MM / step_mm)
     if not math.isclose(count * step_mm, THICK_MM, rel_tol=0.02) or grid.size_xyz[2] < 3 * count:
@@ -62,8 +70,11 @@ def thick_volume_mm3(model: ExportedModel, image: Volume, click_xyz_mm: np.ndarr
     thick = Grid(
         (*grid.size_xyz[:2], depth), (*grid.spacing_xyz_mm[:2], count * step_mm), origin_xyz_mm, grid.direction
     )
-    outline = outline_at(model, Volume(hu_zyx, thick), click_xyz_mm)
-    return round(int(outline.mask.voxels_zyx.sum()) * thick.voxel_mm3, 1) if outline else 0.0
+    return Volume(hu_zyx, thick)
+
+
+def usual_thickest_mm(slices_mm: Sequence[float]) -> float:
+    return float(np.quantile(slices_mm or [0], 0.9, method="lower"))
 
 
 def calibrate(rows: Sequence[Row]) -> VolumeIntervals | None:
@@ -74,7 +85,7 @@ def calibrate(rows: Sequence[Row]) -> VolumeIntervals | None:
         measured_mm3, reference_mm3 = ([row[column] for row in scored] for column in (key, "reference_mm3"))
         return VolumeIntervals.calibrate(measured_mm3, reference_mm3, thickest_mm)
 
-    thickest_mm = float(np.quantile([row["slice_mm"] for row in rows] or [0], 0.9, method="lower"))
+    thickest_mm = usual_thickest_mm([row["slice_mm"] for row in rows])
     intervals = of("volume_mm3", thickest_mm)
     return replace(intervals, thicker=of(THICK_VOLUME, THICK_MM)) if intervals and thickest_mm < THICK_MM else intervals
 

@@ -1,6 +1,7 @@
 """Tables in LUNA-16's form: a scan, a place in LPS millimetres, and perhaps one more number."""
 
 import csv
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from nnunetv2_alkunet.core.workbooks import WORKBOOK_ENDINGS
 
 SCAN, AXES = "seriesuid", ("coordX", "coordY", "coordZ")
 PROBABILITY, DIAMETER = "probability", "diameter_mm"
+_BARE_NAME = re.compile(r"[\w.-]+")  # any other line of a list with no header may be a title
 CANDIDATE_COLUMNS = (SCAN, *AXES, PROBABILITY)
 
 
@@ -26,6 +28,8 @@ def read_places(file: Path, *more: str) -> dict[str, list[list[float]]]:
 def scan_of(row: Mapping[str, str], first_axis: str, file: Path) -> str:
     if not row[SCAN]:
         raise AlkunetError(f"{file}: the row with {first_axis} {row[first_axis.lower()]} has no {SCAN}. Fill it in.")
+    if row[SCAN].casefold() == "total":
+        raise AlkunetError(f"{file} has a row '{row[SCAN]}', which would be taken for a scan. Delete it.")
     return str(row[SCAN])
 
 
@@ -42,7 +46,7 @@ def read_scan_names(file: Path) -> set[str]:
         if file.suffix.lower() in WORKBOOK_ENDINGS:
             raise
         lines = [list(filter(None, map(str.strip, cells))) for cells in csv.reader(read_text(file).splitlines())]
-        if any(len(cells) > 1 for cells in lines):
+        if any(len(cells) > 1 or not all(map(_BARE_NAME.fullmatch, cells)) for cells in lines):
             raise
         names = {cell for cells in lines for cell in cells}
     if not (names := names - {""}):

@@ -34,7 +34,7 @@ def lung_box(scan: Scan, source: str | Path = "the scan") -> tuple[Volume, Volum
     grid = middle.part(tuple(map(slice, first_zyx, last_zyx + 1)))
 
     hu_zyx, depth = np.empty(grid.shape_zyx, np.int16), grid.shape_zyx[0]
-    for start in range(0, depth, _SLAB_MM):
+    for start in reversed(range(0, depth, _SLAB_MM)):  # the last slices are still decoded
         slab = (slice(start, min(start + _SLAB_MM, depth)), *grid.whole[1:])
         hu_zyx[slab] = ct_on(grid.part(slab), scan).voxels_zyx
     return Volume(hu_zyx, grid), lungs

@@ -76,10 +76,10 @@ def surface_picture(
     return _png(picture.reduce(_SUPERSAMPLING))
 
 
-def shadow_picture(thickness_yx: np.ndarray, *, width_px: int = 400) -> bytes:
+def shadow_picture(thickness_yx: np.ndarray, *, height_px: int = 340) -> bytes:
     """Brighter where a mask is thicker along the line of sight."""
     shade = Image.fromarray(np.sqrt(thickness_yx / (thickness_yx.max() or 1)).astype(np.float32))
-    shade = shade.resize((width_px, round(width_px * shade.height / shade.width)), Image.Resampling.BICUBIC)
+    shade = shade.resize((round(height_px * shade.width / shade.height), height_px), Image.Resampling.BICUBIC)
     dark, bright = (np.array(ImageColor.getrgb(colour)) for colour in (_BACKGROUND, _SHADOW))
     return _png(Image.fromarray((dark + np.array(shade).clip(0, 1)[..., None] * (bright - dark)).astype(np.uint8)))
 

@@ -85,32 +85,40 @@ def _answers(network: Network, hu_zyx: np.ndarray, tile_voxels: int) -> np.ndarr
 def second_look(
     network: Network, ct: Volume, candidates: Candidates, flips: Sequence[tuple[int, ...]] = ((),)
 ) -> Candidates:
-    """Each candidate as the network sees it from close by: the mean of its answers on these mirrorings of a view."""
+    """Each candidate as the network sees it from close by: the mean of its answers on these mirrorings of a view.
+
+    Those along an odd number of axes also swap x and y, which tells more than mirroring alone.
+    """
     if not len(candidates):
         return candidates
     steps = cells.fitting_mm(candidates.diameters_mm)
     middles_zyx = np.floor(ct.grid.to_index_xyz(candidates.centres_xyz_mm)[:, ::-1]) + 0.5
     answers, count = np.zeros((len(candidates), cells.ANSWERS)), max(_VIEWS_AT_ONCE // len(flips), 1)
-    signs = np.ones((len(flips), 1, cells.ANSWERS))
-    for sign, flip in zip(signs, flips, strict=True):
-        sign[0, OFFSET_ZYX][list(flip)] = -1
     for start in range(0, len(candidates), count):
         some = slice(start, start + count)
         views = np.stack([_view(ct.voxels_zyx, *each) for each in zip(middles_zyx[some], steps[some], strict=True)])
-        flipped = np.concatenate([np.flip(views, tuple(axis + 1 for axis in flip)) for flip in flips])
-        answers[some] = (network(flipped[:, None]).reshape(len(flips), len(views), -1) * signs).mean(0)
+        orders = [(0, 2, 1) if len(flip) % 2 else (0, 1, 2) for flip in flips]
+        turned = [
+            np.flip(view, flip).transpose(order) for flip, order in zip(flips, orders, strict=True) for view in views
+        ]
+        given = network(np.stack(turned)[:, None]).reshape(len(flips), len(views), -1)
+        for own, flip, order in zip(given, flips, orders, strict=True):
+            own[:, OFFSET_ZYX] = own[:, OFFSET_ZYX][:, order] * [-1 if axis in flip else 1 for axis in range(3)]
+        answers[some] = given.mean(0)
     return _candidates(ct, middles_zyx + CELL_SIDE * steps[:, None] * answers[:, OFFSET_ZYX], answers, steps)
 
 
 def _view(hu_zyx: np.ndarray, middle_zyx: np.ndarray, step: float) -> np.ndarray:
     """Linear interpolation, one axis after the other, with air beyond the edge."""
     places = middle_zyx[:, None] + step * (np.arange(VIEW_SIDE) - (VIEW_SIDE - 1) / 2)
-    box = tuple(slice(max(int(axis[0]), 0), max(int(axis[-1]) + 2, 0)) for axis in places)
-    view = hu_zyx[box].astype(np.float32) - AIR_HU
-    for along, span in zip(places, box, strict=True):
-        weights = (1 - np.abs(along - span.start - np.arange(len(view))[:, None])).clip(0)
-        view = np.tensordot(view, weights.astype(np.float32), (0, 0))
-    return view + AIR_HU
+    starts, stops = np.floor(places[:, 0]).astype(int), np.ceil(places[:, -1]).astype(int) + 1
+    view = np.full(stops - starts, AIR_HU, np.float32)
+    low, high = starts.clip(0), np.minimum(stops, hu_zyx.shape)
+    view[tuple(map(slice, low - starts, high - starts))] = hu_zyx[tuple(map(slice, low, high))]
+    for along in places - starts[:, None] if step != 1 else ():
+        below, above = view[np.floor(along).astype(int)], view[np.ceil(along).astype(int)]
+        view = np.moveaxis(below + (along % 1).astype(np.float32)[:, None, None] * (above - below), 0, 2)
+    return view
 
 
 def _candidates(ct: Volume, index_zyx: np.ndarray, answers: np.ndarray, steps: Any) -> Candidates:

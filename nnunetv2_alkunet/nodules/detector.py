@@ -17,14 +17,14 @@ BUILT_IN_DETECTOR = Path(__file__).with_name("built_in_detector.onnx")
 INPUTS = {"volume": CELL_SIDE, "views": VIEW_SIDE}  # of the first and the second look, with the least side of each
 BEYOND_LUNG_MM = 6.0  # the lungs' mask may leave out a nodule on the pleura or in the hilum
 LUNG_MM3_A_LOOK, FEWEST_SEEN_AGAIN, MOST_SEEN_AGAIN = 15_000, 16, 5000
-PROMISING_LOGIT = -2.0
+PROMISING_LOGIT = -1.5
 
 
 class Detector(OnnxFile):
     """Runs a detector that `alkunet export` wrote, or its bytes, on the CPU. By default, the built-in one."""
 
     def __init__(self, file: str | Path | bytes = BUILT_IN_DETECTOR) -> None:
-        super().__init__(file, cores())
+        super().__init__(file, cores(), keeps_memory=False)
         self.card = DetectorCard.from_metadata(self.metadata, self.source)
 
     def candidates(self, ct: Volume, lungs: Volume) -> Candidates:

@@ -24,12 +24,14 @@ class DetectorCard(Provenance):
         slope, intercept: from the second look's logit to that of the confidence.
         least_confidence: gave one false finding a scan on the held-out scans.
         held_out: the confidences of the held-out `nodules` (0 if not found), and of the `false` findings in `scans`.
+        thickest_mm: of the slices that nine in ten of those were seen in.
     """
 
     slope: float = 1.0
     intercept: float = 0.0
     least_confidence: float = 0.8
     held_out: Mapping[str, Any] | None = None
+    thickest_mm: float | None = None
 
     def confidences(self, logits: np.ndarray) -> np.ndarray:
         return ((1 + np.tanh((self.slope * logits + self.intercept) / 2)) / 2).round(DECIMALS)

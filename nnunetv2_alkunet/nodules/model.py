@@ -22,14 +22,14 @@ BUILT_IN = Path(__file__).with_name("built_in.onnx")
 class OnnxFile:
     """A file that `alkunet export` wrote, or its bytes, ready to run on the CPU."""
 
-    def __init__(self, file: str | Path | bytes, threads: int) -> None:
+    def __init__(self, file: str | Path | bytes, threads: int, *, keeps_memory: bool = True) -> None:
         self.source = "the model" if isinstance(file, bytes) else Path(file)
         if isinstance(self.source, Path) and not self.source.is_file():
             raise AlkunetError(f"{self.source} is no file. Name an .onnx file from alkunet export.")
         graph = file if isinstance(file, bytes) else Path(file).read_bytes()
         self.checksum = hashlib.sha256(graph).hexdigest()
         try:
-            self.session = open_session(graph, threads)
+            self.session = open_session(graph, threads, keeps_memory=keeps_memory)
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise AlkunetError(f"{self.source} is no ONNX model, or is cut short ({error}). Export it again.") from None
         self.metadata: dict[str, str] = self.session.get_modelmeta().custom_metadata_map

@@ -20,7 +20,7 @@ from nnunetv2_alkunet.training.recipe import Recipe
 
 SEARCHES_AT = (0.03, 0.1, 0.2, 0.32, 0.44, 0.56, 0.68, 0.8)  # shares of the run
 MISTAKES_IN_A_CROP, VOXELS_A_MISTAKE = 3, 100_000
-CLEARANCE_VOXELS = 3  # between a mistake and anything that is labelled
+CLEARANCE_VOXELS = 4  # between a mistake and anything that is labelled
 
 
 class nnUNetTrainerALKUNetDetector(nnUNetTrainerALKUNet):
@@ -53,6 +53,7 @@ class nnUNetTrainerALKUNetDetector(nnUNetTrainerALKUNet):
         plans["configurations"][configuration].update(own)
         super().__init__(plans, configuration, fold, dataset_json, device)
         self._mistakes: list[Spot] = []
+        self._searched = 0  # cases
 
     def choose_batch_size(self, configuration: dict[str, Any]) -> int:
         return self.default_recipe.batch_size
@@ -74,7 +75,8 @@ class nnUNetTrainerALKUNetDetector(nnUNetTrainerALKUNet):
                 "training a detector needs the data on the device: keep fewer scans whole with --detector, or raise "
                 "ALKUNET_RESIDENT_SHARE"
             )
-        training.mistakes[:] = self._mistakes
+        if self._searched == len(training.cases):  # else the split has changed, and the cases' numbers with it
+            training.mistakes[:] = self._mistakes
         return training, validation
 
     def train_step(self, batch: Batch) -> dict[str, torch.Tensor]:
@@ -82,6 +84,7 @@ class nnUNetTrainerALKUNetDetector(nnUNetTrainerALKUNet):
         if self.steps_done in {round(share * self.recipe.steps) for share in SEARCHES_AT}:
             self.network.eval()
             self.dataloader_train.mistakes[:] = self._mistakes = self._search(self.dataloader_train)
+            self._searched = len(self.dataloader_train.cases)
             self.network.train()
         return output
 
@@ -110,10 +113,12 @@ class nnUNetTrainerALKUNetDetector(nnUNetTrainerALKUNet):
         return run
 
     def own_state(self) -> dict[str, Any]:
-        return {"mistakes": [[spot.case, *spot.centre_zyx.tolist(), float(spot.diameter)] for spot in self._mistakes]}
+        spots = [[spot.case, *spot.centre_zyx.tolist(), float(spot.diameter)] for spot in self._mistakes]
+        return {"mistakes": spots, "searched": self._searched}
 
     def load_own_state(self, state: dict[str, Any]) -> None:
         self._mistakes = [Spot(case, np.array(centre), diameter) for case, *centre, diameter in state["mistakes"]]
+        self._searched = state["searched"]
 
     def final_validation(self, *, save_probabilities: bool) -> None:
         """nnU-Net would score masks, and it draws none."""
@@ -126,7 +131,7 @@ def _unmarked(found: Candidates, marked_zyx: np.ndarray) -> Candidates:
     is_inside = np.all(
         (centres_zyx >= EDGE_VOXELS) & (centres_zyx < np.subtract(marked_zyx.shape, EDGE_VOXELS)), axis=1
     )
-    reaches = np.maximum(found.diameters_mm / 4, CLEARANCE_VOXELS).astype(int)
+    reaches = np.maximum(found.diameters_mm / 3, CLEARANCE_VOXELS).astype(int)
     is_clear = [
         not marked_zyx[tuple(map(slice, (centre - reach).clip(0), centre + reach + 1))].any()
         for centre, reach in zip(centres_zyx, reaches, strict=True)

@@ -50,18 +50,16 @@ def _panels(count: int, output: io.StringIO, *, columns: int = _COLUMNS, share_y
         figure.savefig(output, format="svg", dpi=130, metadata={"Date": None, "Creator": None})
 
 
-def froc_chart(curves: Mapping[str, Froc]) -> str:
-    """Each detector's curve, with its intervals at the rates that CPM averages."""
+def froc_chart(curve: Froc) -> str:
+    """With its intervals at the rates that CPM averages."""
     with _panels(1, output := io.StringIO()) as (axis,):
-        for (name, curve), colour in zip(curves.items(), cycle(_COLOURS)):
-            rates = np.geomspace(RATES[0], RATES[-1], 241)
-            axis.plot(rates, 100 * curve.sensitivity_at(rates), color=colour, label=f"{name}: CPM {curve.cpm}")
-            lows, highs = 100 * np.array([(each.low, each.high) for each in curve.sensitivities.values()]).T
-            axis.fill_between(RATES, lows, highs, color=colour, alpha=0.15, linewidth=0)
+        rates = np.geomspace(RATES[0], RATES[-1], 241)
+        axis.plot(rates, 100 * curve.sensitivity_at(rates), color=_COLOURS[0])
+        lows, highs = 100 * np.array([(each.low, each.high) for each in curve.sensitivities.values()]).T
+        axis.fill_between(RATES, lows, highs, color=_COLOURS[0], alpha=0.15, linewidth=0)
         axis.set_xscale("log", base=2)
         axis.set_xticks(RATES, [f"{rate:g}" for rate in RATES])
-        axis.set(xlabel="False findings a scan", ylabel="Sensitivity (%)", ylim=(None, 100.5))
-        axis.legend(loc="lower right", frameon=False)
+        axis.set(xlabel="False findings a scan", ylabel="Sensitivity (%)", ylim=(None, 100.5), title=f"CPM {curve.cpm}")
     return output.getvalue()
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnunetv2_alkunet.formats.nodule_table import DETECTOR, Row, click_of
-from nnunetv2_alkunet.imaging import Scan
+from nnunetv2_alkunet.imaging import Scan, slice_thickness_mm
 from nnunetv2_alkunet.nodules.detector_card import DetectorCard
 from nnunetv2_alkunet.nodules.intervals import COVERAGE_PERCENT
 from nnunetv2_alkunet.nodules.measurements import SOLID_FROM_HU
@@ -47,15 +47,23 @@ def search_entries(scan: Scan, result: Search, rows: Sequence[Row], card: Detect
         for row in rows
         if row["points"]
     }
-    missing_mm = sum(gap.high_mm - gap.low_mm for gap in getattr(scan, "gaps", ()))
-    unseen = [f"{rows[0]['scan']} lacks {missing_mm:.3g} mm of slices, and no nodule can be found there"] * bool(
-        missing_mm
+    missing_mm, slice_mm = (
+        sum(gap.high_mm - gap.low_mm for gap in getattr(scan, "gaps", ())),
+        slice_thickness_mm(scan, scan.grid.whole),
     )
+    name, cautions = rows[0]["scan"], []
+    if missing_mm:
+        cautions.append(f"{name} lacks {missing_mm:.3g} mm of slices, and no nodule can be found there")
+    if card.thickest_mm and round(slice_mm, 1) > card.thickest_mm:
+        cautions.append(
+            f"{name} has slices of {slice_mm:.3g} mm, where small nodules are missed more often than in those of up to "
+            f"{card.thickest_mm:g} mm that the detector was tested on"
+        )
     return {
         "candidates": result.candidates,
-        "search": {"map": lung_map(result.lungs, places), "cautions": unseen},
+        "search": {"map": lung_map(result.lungs, places), "cautions": cautions},
         "detector": {"name": card.name, "record": card.record_in_words(result.least_confidence), "credit": card.credit},
-        "notes": unseen,
+        "notes": cautions,
     }
 
 

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from nnunetv2_alkunet.core import cells
@@ -16,18 +15,22 @@ from nnunetv2_alkunet.imaging import AIR_HU
 from nnunetv2_alkunet.imaging.balls import balls_in
 from nnunetv2_alkunet.training.batches import ResidentBatches
 from nnunetv2_alkunet.training.detection_loss import target_of
+from nnunetv2_alkunet.training.detection_views import View, fill_with_air, hollow, pasted, sample
 from nnunetv2_alkunet.training.devices import to_device
 from nnunetv2_alkunet.training.intensity import degrade
 from nnunetv2_alkunet.training.placement import AugmentedSampling, draw_turns
 
 # Each of these is the share of views that it applies to.
 NODULE_SHARE, PASTED_SHARE, MASS_SHARE, ANYWHERE_SHARE = 0.36, 0.06, 0.05, 0.08  # the rest are of mistakes
-FADED_SHARE, WALLED_SHARE, IN_AIR_SHARE, ANY_WAY_UP_SHARE = 0.35, 0.2, 0.3, 0.15
-RANK_OFFSET = 200  # the mistake of rank r is drawn in proportion to 1 / (r + this)
-JITTER_VOXELS, EDGE_VOXELS = 2.0, 5
-MASS_STEPS_MM, MASS_VOXELS, FEWEST_DONOR_MM, ROOMY_VOXELS = (1.2, 4.0), (8, 22), 9.0, 100
-FADED_TO, SMALLEST_FADED_VOXELS = (0.2, 0.6), 7
-LUNG_HU, LEAST_LUNG_SHARE, MOST_HOSTS = (-985, -600), 0.25, 3
+WARPED_SHARE, ANY_WAY_UP_SHARE, MISPLACED_SHARE, HOLLOWED_SHARE = 0.45, 0.25, 0.3, 0.08
+FROM_AFAR_SHARE, WALLED_SHARE, IN_AIR_SHARE, DENSER_SHARE = 0.3, 0.2, 0.3, 0.4
+
+RANK_OFFSET = 400  # the mistake of rank r is drawn in proportion to 1 / (r + this)
+JITTER_VOXELS, EDGE_VOXELS, SMALLEST_HOLLOWED_VOXELS = 2.0, 5, 10
+WARP, CLOSEST_ZOOM = 0.12, 0.6
+MASS_STEPS_MM, MASS_VOXELS, SMALLEST_DONOR_MM, MOST_HOSTS = (1.2, 4.0), (8, 22), 9.0, 3
+ROOMY_VOXELS = 100
+LUNG_SHIFTS_HU, TISSUE_SHIFTS_HU = (-50, 130), (-80, 120)
 
 
 @dataclass(frozen=True)
@@ -37,16 +40,6 @@ class Spot:
     case: int
     centre_zyx: np.ndarray
     diameter: float
-
-
-@dataclass(frozen=True)
-class View:
-    """HU and labels round a spot, which lies at `offset_zyx` from the middle. Lengths are in the view's voxels."""
-
-    hu: Tensor
-    labels: Tensor
-    offset_zyx: np.ndarray
-    diameter: float = 0.0  # of the nodule, if it is one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,7 +93,10 @@ class DetectionBatches(ResidentBatches):
         return np.array([spot.diameter for spot in self.nodules])
 
     def _of_nodule(self, rng: np.random.Generator) -> View:
-        return self._cut(self.nodules[rng.integers(len(self.nodules))], rng, is_nodule=True)
+        view = self._cut(self.nodules[rng.integers(len(self.nodules))], rng, is_nodule=True)
+        if self._is_augmented and view.diameter >= SMALLEST_HOLLOWED_VOXELS and rng.random() < HOLLOWED_SHARE:
+            hollow(view, rng)
+        return view
 
     def _of_mistake(self, rng: np.random.Generator) -> View:
         if not self.mistakes:
@@ -112,21 +108,21 @@ class DetectionBatches(ResidentBatches):
         shapes = self.cases.shape_zyx
         is_roomy = shapes.min(1) >= ROOMY_VOXELS
         case = _drawn(is_roomy if for_mass and is_roomy.any() else shapes.prod(1), rng)
-        step = rng.uniform(*MASS_STEPS_MM) if is_roomy[case] and (for_mass or rng.random() < 0.3) else 1
+        step = rng.uniform(*MASS_STEPS_MM) if is_roomy[case] and (for_mass or rng.random() < FROM_AFAR_SHARE) else 1
         centre_zyx = np.rint(shapes[case] * rng.uniform(0.12, 0.88, 3) - 0.5)
         return self._cut(Spot(case, centre_zyx, step * cells.FITTED_VOXELS), rng)
 
     def _of_pasted(self, rng: np.random.Generator) -> View:
         donor = self.nodules[_drawn(self._diameters, rng)]
-        return _pasted(self._cut(donor, rng, is_nodule=True, with_mask=True), self._of_mistake(rng), rng)
+        return pasted(self._cut(donor, rng, is_nodule=True, with_mask=True), self._of_mistake(rng), rng)
 
     def _of_mass(self, rng: np.random.Generator) -> View:
         """Real masses are few. So a nodule is pasted into a view from afar, where it stands for one."""
-        donor = self.nodules[_drawn(self._diameters >= min(FEWEST_DONOR_MM, self._diameters.max()), rng)]
-        step = max(donor.diameter / rng.uniform(*MASS_VOXELS), 0.6)
+        donor = self.nodules[_drawn(self._diameters >= min(SMALLEST_DONOR_MM, self._diameters.max()), rng)]
+        step = max(donor.diameter / rng.uniform(*MASS_VOXELS), CLOSEST_ZOOM)
         nodule = self._cut(donor, rng, is_nodule=True, with_mask=True, step=step)
         for _ in range(MOST_HOSTS):
-            if (view := _pasted(nodule, self._of_anywhere(rng, for_mass=True), rng)).diameter:
+            if (view := pasted(nodule, self._of_anywhere(rng, for_mass=True), rng)).diameter:
                 break
         return view
 
@@ -137,37 +133,36 @@ class DetectionBatches(ResidentBatches):
 
         That is the lot of most mistakes in crops. So others are walled in too, and reflection tells nothing.
         """
-        matrix = (step or cells.fitting_mm(np.array(spot.diameter))) * np.eye(3)
-        if self._is_augmented:
-            matrix = matrix @ draw_turns(1, rng, any_way_up_share=ANY_WAY_UP_SHARE)[0]
-        middle_zyx = np.floor(spot.centre_zyx + matrix @ rng.uniform(-JITTER_VOXELS, JITTER_VOXELS, 3)) + 0.5
+        matrix, middle_zyx = self._place(spot, rng, step, may_miss=is_nodule and not with_mask)
         room = spot.diameter / 2 * is_nodule + rng.uniform(EDGE_VOXELS, VIEW_SIDE / 2, (2, 3))
         room[rng.random((2, 3)) >= WALLED_SHARE] = np.inf
         low = (spot.centre_zyx - room[0]).clip(0).astype(int)
         high = np.minimum(spot.centre_zyx + room[1] + 1, self.cases.shape_zyx[spot.case]).astype(int)
         z, y, x = map(slice, low, high)
         image, labels = (each[..., z, y, x] for each in self.cases.whole(spot.case))
-
-        # From the view's axes to those of `grid_sample`, which runs from -1 to 1 along x, y and z.
-        scale = 2 / np.maximum(high - low - 1, 1)
-        affine = to_device(np.column_stack([matrix, middle_zyx - low])[::-1] * scale[::-1, None], image.device)
-        along_z, along_y, along_x = affine.T[:3, :, None] * self._steps
-        grid = (along_z + affine[:, 3:] - 1)[:, :, None, None] + (along_y[:, :, None] + along_x[:, None])[:, None]
-        beyond = grid - grid.clamp(-1, 1)
-        grid = grid.sub_(beyond, alpha=2).clamp_(-1, 1)
-        is_on_grid = np.allclose(matrix, matrix.round()) and np.allclose(np.abs(matrix).sum(0), 1)
-        mode = "nearest" if is_on_grid else "bilinear"
-        hu = self.hu_of(F.grid_sample(image[None], grid.movedim(0, 3)[None], mode, align_corners=True)[0, 0])
+        values, marks, beyond = sample(image, labels, matrix, middle_zyx - low, label_step=1 if with_mask else 2)
+        hu = self.hu_of(values)
         if rng.random() < IN_AIR_SHARE:
-            hu.masked_fill_(beyond.abs_().amax(0) > 0.01, AIR_HU)
-        marks = _labels_at(labels, grid if with_mask else grid[:, ::2, ::2, ::2])
+            fill_with_air(hu, beyond)
         inverse = np.linalg.inv(matrix)
         diameter = spot.diameter * float(np.cbrt(abs(np.linalg.det(inverse)))) * is_nodule
         return View(hu, marks, inverse @ (spot.centre_zyx - middle_zyx), diameter)
 
-    @cached_property
-    def _steps(self) -> Tensor:
-        return torch.arange(VIEW_SIDE, device=self.cases.device) - (VIEW_SIDE - 1) / 2
+    def _place(
+        self, spot: Spot, rng: np.random.Generator, step: float, *, may_miss: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The matrix and the middle of its view. By default, a voxel is as large as in the second look."""
+        fitting = cells.fitting_mm(np.array(spot.diameter))
+        matrix, jitter = (step or fitting) * np.eye(3), JITTER_VOXELS
+        if self._is_augmented:
+            matrix = matrix @ draw_turns(1, rng, any_way_up_share=ANY_WAY_UP_SHARE)[0]
+            if rng.random() < WARPED_SHARE:
+                matrix = matrix @ (np.eye(3) + rng.normal(0, WARP, (3, 3)).clip(-2 * WARP, 2 * WARP))
+            if may_miss and rng.random() < MISPLACED_SHARE:
+                # The first look may mark one lobe of a nodule, and take that for its size.
+                matrix = matrix * max(rng.uniform(CLOSEST_ZOOM, 1), 1 / fitting)
+                jitter = max(jitter, min(spot.diameter, cells.FITTED_VOXELS) / 3)
+        return matrix, np.floor(spot.centre_zyx + matrix @ rng.uniform(-jitter, jitter, 3)) + 0.5
 
 
 def _drawn(weights: np.ndarray, rng: np.random.Generator) -> int:
@@ -175,33 +170,9 @@ def _drawn(weights: np.ndarray, rng: np.random.Generator) -> int:
     return int(np.searchsorted(sums, rng.random() * sums[-1], side="right"))
 
 
-def _labels_at(labels: Tensor, grid: Tensor) -> Tensor:
-    z, y, x = (((grid[2 - axis] + 1) * (side - 1) / 2).round().long() for axis, side in enumerate(labels.shape))
-    return labels[z, y, x]
-
-
-def _pasted(nodule: View, host: View, rng: np.random.Generator) -> View:
-    """The host as it is, unless lung surrounds enough of the nodule for it to be seen. Some fade to ground glass."""
-    weight = _smoothed(_smoothed((nodule.labels == 1).float()))
-    rim_hu = host.hu[(weight > 0) & (weight < 0.3)]
-    if not (rim_hu.clamp(*LUNG_HU) == rim_hu).float().mean() >= LEAST_LUNG_SHARE:
-        return host
-    weight = (2.5 * weight).clamp(max=1)
-    if nodule.diameter >= SMALLEST_FADED_VOXELS and rng.random() < FADED_SHARE:
-        weight *= rng.uniform(*FADED_TO)
-    hu = host.hu + weight * (nodule.hu - host.hu).clamp(min=0)
-    return View(hu, host.labels.maximum(nodule.labels[::2, ::2, ::2]), nodule.offset_zyx, nodule.diameter)
-
-
-def _smoothed(volume: Tensor) -> Tensor:
-    for axis in range(3):
-        volume = (volume.roll(1, axis) + 2 * volume + volume.roll(-1, axis)) / 4
-    return volume
-
-
 def _vary_density(hu: Tensor, rng: np.random.Generator) -> None:
     """In place: the lung's with the breath, and the soft tissue's with contrast medium."""
-    is_varied = rng.random((2, len(hu))) < 0.4
-    lung_hu, tissue_hu = is_varied * np.array([rng.uniform(-50, 130, len(hu)), rng.uniform(-80, 120, len(hu))])
+    is_varied = rng.random((2, len(hu))) < DENSER_SHARE
+    lung_hu, tissue_hu = is_varied * [rng.uniform(*span, len(hu)) for span in (LUNG_SHIFTS_HU, TISSUE_SHIFTS_HU)]
     gain, shift = (to_device(each, hu.device).view(-1, 1, 1, 1, 1) for each in ((lung_hu - tissue_hu) / 900, tissue_hu))
     hu.clamp_(min=AIR_HU).mul_(1 - gain).add_(shift)

@@ -57,6 +57,10 @@ def froc(
         raise AlkunetError(f"{annotations} has no nodule in the scans that are scored, so there is no sensitivity.")
     if others := found.keys() - names:
         log.warning("Passed over the candidates of %s, which %s does not list.", name_some(others), scans)
+    if unknown := names - {*found, *nodules, *neither}:
+        log.warning(
+            "%s lists %s, which no table names. Each counts as a scan with no finding.", scans, name_some(unknown)
+        )
     if not scans and (unsearched := nodules.keys() - found.keys()):
         log.warning(
             "%d annotated scans have no candidate, so their nodules count as missed. If they were not searched, list "
@@ -84,6 +88,6 @@ def _write(curve: Froc, outputs: Outputs) -> None:
     }
     with outputs.writing():
         write_table(rows, outputs.staged / CURVE, columns)
-        (outputs.staged / CHART).write_text(froc_chart({"Candidates": curve}), encoding="utf-8")
+        (outputs.staged / CHART).write_text(froc_chart(curve), encoding="utf-8")
         write_json(figures, outputs.staged / FIGURES)
         outputs.publish_all(last=FIGURES)

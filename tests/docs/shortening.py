@@ -8,7 +8,7 @@ def more_arguments(name, *arguments):
         return ["-device", "cpu"]
     if name == "nnUNetv2_plan_and_preprocess":
         return ["-np", "1", "-npfp", "1"]
-    return {"convert": ["--size", "16"], "benchmark": ["--dry-run"]}.get(arguments[0], [])
+    return {"convert": ["--size", "16", "--workers", "1"], "benchmark": ["--dry-run"]}.get(arguments[0], [])
 
 
 def shorten_training():

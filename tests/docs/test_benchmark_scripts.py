@@ -42,7 +42,8 @@ def tables_in(text):
 
 
 @pytest.mark.parametrize(
-    ("script", "page"), [("results", "results"), ("segmenting_cubes", "model-card"), ("lungs", "data")]
+    ("script", "page"),
+    [("results", "results"), ("segmenting_cubes", "model-card"), ("lungs", "data"), ("detection", "model-card")],
 )
 def test_the_manuals_scores_are_those_that_the_kept_files_give(script, page, capsys):
     text = (ROOT / f"docs/{page}.md").read_text("utf-8")
@@ -77,6 +78,7 @@ def test_the_picture_is_drawn(tmp_path):
     [
         ("segmenting_scan.py --clicks 1", "| 5452 | 4850 (3383 to 7141) | 91.5 |"),
         ("segmenting_speed.py --only command --repeats 1", "The command on the DICOM folder"),
+        ("detection_speed.py --only command --repeats 1 --window 32", "times the command"),
         ("conversion.py --only speed --repeats 1", "DICOM"),
     ],
 )

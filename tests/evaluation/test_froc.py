@@ -73,7 +73,7 @@ def tables(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("listing", ["a\nb\nd\ne\n", "seriesuid\na\nb\nd\ne\n", "scan,nodule\na,1\na,2\nb,1\nd,\ne,\n"])
-def test_the_command_scores_the_listed_scans(tables, listing):
+def test_the_command_scores_the_listed_scans(tables, listing, caplog):
     (tables / "scans.csv").write_text(listing)
     words = "froc found.csv --annotations true.csv --excluded neither.csv --scans scans.csv -o out"
     printed = CliRunner().invoke(app, words.split(), catch_exceptions=False).output
@@ -81,6 +81,7 @@ def test_the_command_scores_the_listed_scans(tables, listing):
     assert (figures["scans"], figures["nodules"]) == (4, 2)
     assert [each["value"] for each in figures["sensitivities"]] == [0.5, *[1] * 6]
     assert "92.9" in printed
+    assert "lists d, e, which no table names" in caplog.text
     assert [row["threshold"] for row in read_table(tables / "out/froc.csv", ["threshold"])] == ["0.9", "0.8", "0.7"]
     assert "CPM 92.9" in (tables / "out/froc.svg").read_text()
 
@@ -104,6 +105,8 @@ def test_no_candidates_score_nothing(tables):
         ("found.csv", "seriesuid,coordX,coordY,coordZ\na,0,0,0\n", "probability"),
         ("true.csv", "seriesuid,coordX,coordY,coordZ,diameter_mm\nc,0,0,0,5\n", "has no nodule in the scans"),
         ("true.csv", "seriesuid,coordX,coordY,coordZ,diameter_mm\na,0,0,0,-1\n", "diameter"),
+        ("scans.csv", "My scans\na\nb\n", "seriesuid"),
+        ("found.csv", "seriesuid,coordX,coordY,coordZ,probability\na,0,0,0,1\nTotal,0,0,0,1\n", "row 'Total'"),
         ("scans.csv", "name,site\na,1\n", "seriesuid"),
     ],
 )

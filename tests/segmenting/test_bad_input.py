@@ -126,7 +126,7 @@ def test_one_damaged_scan_does_not_cost_the_others_results(scan_file, model_file
     assert sorted(file.name for file in out.glob("*.nii.gz")) == ["chest.nii.gz"]
 
 
-@pytest.mark.parametrize("words", [[], ["--point", "1", "2"], ["--point", "1,2,3"], ["--point=1"]])
+@pytest.mark.parametrize("words", [["--point"], ["--point", "1", "2"], ["--point", "1,2,3"], ["--point=1"]])
 def test_the_command_wants_whole_points(scan_file, out, words):
     with pytest.raises(AlkunetError, match=r"--point|three"):
         CliRunner().invoke(app, ["segment", str(scan_file), "-o", str(out), *words], catch_exceptions=False)

@@ -1,0 +1,85 @@
+"""One view for training a detector: cut from its case, and perhaps hollowed out or pasted into another."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from nnunetv2_alkunet.core.cells import VIEW_SIDE
+from nnunetv2_alkunet.imaging import AIR_HU
+from nnunetv2_alkunet.training.devices import to_device
+
+FADED_SHARE, FADED_TO, SMALLEST_FADED_VOXELS = 0.4, (0.15, 0.6), 7
+LUNG_HU, LEAST_LUNG_SHARE = (-985, -600), 0.25
+CAVITY_HU, CAVITY_RADII = -920.0, (0.45, 0.8)  # as shares of the nodule's
+
+
+@dataclass(frozen=True)
+class View:
+    """HU and labels round a spot, which lies at `offset_zyx` from the middle. Lengths are in the view's voxels."""
+
+    hu: Tensor
+    labels: Tensor  # of every other voxel along each axis, or of all if it is to be pasted
+    offset_zyx: np.ndarray
+    diameter: float = 0.0  # of the nodule, if it is one
+
+
+def sample(
+    image: Tensor, labels: Tensor, matrix: np.ndarray, middle_zyx: np.ndarray, *, label_step: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The voxel at d from the view's middle is the image's at `middle_zyx + matrix @ d`, reflected at its edges.
+
+    Returns the values, the labels of each `label_step`th voxel, and how far along x, y and z each lies beyond an edge.
+    """
+    # `grid_sample` runs from -1 to 1 along x, y and z.
+    scale = 2 / np.maximum(np.array(labels.shape) - 1, 1)
+    affine = to_device(np.column_stack([matrix, middle_zyx])[::-1] * scale[::-1, None], image.device)
+    along_z, along_y, along_x = affine.T[:3, :, None] * _steps(image.device)
+    grid = (along_z + affine[:, 3:] - 1)[:, :, None, None] + (along_y[:, :, None] + along_x[:, None])[:, None]
+    beyond = grid - grid.clamp(-1, 1)
+    grid = grid.sub_(beyond, alpha=2).clamp_(-1, 1)
+    is_on_grid = np.allclose(matrix, matrix.round()) and np.allclose(np.abs(matrix).sum(0), 1)
+    mode = "nearest" if is_on_grid else "bilinear"
+    values = F.grid_sample(image[None], grid.movedim(0, 3)[None], mode, align_corners=True)[0, 0]
+    sparse = grid[:, ::label_step, ::label_step, ::label_step]
+    z, y, x = (((sparse[2 - axis] + 1) * (side - 1) / 2).round().long() for axis, side in enumerate(labels.shape))
+    return values, labels[z, y, x], beyond
+
+
+def fill_with_air(hu: Tensor, beyond: Tensor) -> None:
+    """In place of the reflection, as at a scan's end."""
+    hu.masked_fill_(beyond.abs().amax(0) > 0.01, AIR_HU)
+
+
+def hollow(view: View, rng: np.random.Generator) -> None:
+    """In place: a cavity, since few real nodules have one."""
+    radius, steps = view.diameter / 2 * rng.uniform(*CAVITY_RADII), _steps(view.hu.device)
+    centre_zyx, radii_zyx = view.offset_zyx + rng.normal(0, 0.5, 3), radius * rng.uniform(0.85, 1.15, 3)
+    z, y, x = (((steps - at) / side).square() for at, side in zip(centre_zyx, radii_zyx, strict=True))
+    within = (radius * (1 - (z[:, None, None] + y[:, None] + x).sqrt()) / 1.5 + 0.5).clamp(0, 1)
+    view.hu.lerp_(view.hu.new_tensor(CAVITY_HU), within)
+
+
+def pasted(nodule: View, host: View, rng: np.random.Generator) -> View:
+    """The host as it is, unless lung surrounds enough of the nodule for it to be seen. Some fade to ground glass."""
+    weight = _smoothed(_smoothed((nodule.labels == 1).float()))
+    rim_hu = host.hu[(weight > 0) & (weight < 0.3)]
+    if not (rim_hu.clamp(*LUNG_HU) == rim_hu).float().mean() >= LEAST_LUNG_SHARE:
+        return host
+    weight = (2.5 * weight).clamp(max=1)
+    if nodule.diameter >= SMALLEST_FADED_VOXELS and rng.random() < FADED_SHARE:
+        weight *= rng.uniform(*FADED_TO)
+    hu = host.hu + weight * (nodule.hu - host.hu).clamp(min=0)
+    return View(hu, host.labels.maximum(nodule.labels[::2, ::2, ::2]), nodule.offset_zyx, nodule.diameter)
+
+
+def _smoothed(volume: Tensor) -> Tensor:
+    for axis in range(3):
+        volume = (volume.roll(1, axis) + 2 * volume + volume.roll(-1, axis)) / 4
+    return volume
+
+
+def _steps(device: torch.device) -> Tensor:
+    return torch.arange(VIEW_SIDE, device=device) - (VIEW_SIDE - 1) / 2
