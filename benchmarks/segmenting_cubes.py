@@ -24,7 +24,7 @@ from nnunetv2_alkunet.export.training_data import TrainingData
 from nnunetv2_alkunet.imaging import Volume
 from nnunetv2_alkunet.nodules.model import ExportedModel
 from nnunetv2_alkunet.prediction.models import find_checkpoints
-from nnunetv2_alkunet.training.clicks import thicken_slices
+from nnunetv2_alkunet.training.intensity import thicken_slices
 
 RESULTS = Path(__file__).parent / "results/built_in"
 CENTRAL = "central"
