@@ -14,7 +14,7 @@ from nnunetv2_alkunet import AlkunetError, Segmenter, segment
 from nnunetv2_alkunet.cli.main import app
 from nnunetv2_alkunet.core.tables import read_table
 from nnunetv2_alkunet.formats.luna_tables import PROBABILITY, read_places
-from nnunetv2_alkunet.imaging import Volume, read_volume, write_volume
+from nnunetv2_alkunet.imaging import Grid, Volume, read_volume, write_volume
 from nnunetv2_alkunet.nodules.detector import BUILT_IN_DETECTOR
 from nnunetv2_alkunet.nodules.model import BUILT_IN
 from nnunetv2_alkunet.workflows.segment_scan import ScanWork
@@ -66,6 +66,13 @@ def test_a_long_nodule_is_one_finding_and_one_candidate():
     (nodule,) = filter(None, result.found)
     assert nodule.measurements.longest_3d_mm == pytest.approx(31, abs=1.5)
     assert np.sum(np.all(np.abs(result.points_xyz_mm - (46, 50, -70)) < (13, 2.5, 2.5), axis=1)) == 1
+
+
+def test_a_mass_is_one_finding():
+    grid = Grid((70, 70, 70), (2.0, 2.0, 2.0))
+    (mass,) = Segmenter().find(scene(ball(grid, (70, 66, 72), 30), grid=grid))
+    assert mass.measurements.mean_diameter_mm == pytest.approx(60, rel=0.1)
+    assert "it is a mass" in mass.cautions[0]
 
 
 def test_a_finding_with_no_outline_is_told_of(tmp_path, caplog):
