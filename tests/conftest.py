@@ -16,6 +16,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture
+def raw(tmp_path, monkeypatch):
+    """This test's own `nnUNet_raw`, beside its own folders for preprocessed data and results."""
+    for name in ("raw", "preprocessed", "results"):
+        monkeypatch.setenv(f"nnUNet_{name}", str(tmp_path / name))
+    return tmp_path / "raw"
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder with `lidc/`, `luna16/` and `luna16-cubes/`."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from math import floor, inf, pi
+from math import floor, inf
 from pathlib import Path
 from statistics import fmean, multimode
 from typing import Any
@@ -12,6 +12,7 @@ import pandas as pd
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.tables import letters, read_numbers, read_table
 from nnunetv2_alkunet.evaluation.metrics import OVERLAP
+from nnunetv2_alkunet.imaging.balls import ball_diameter
 
 RATINGS = (
     "Subtlety",
@@ -60,7 +61,7 @@ def subgroup_means(scores: pd.DataFrame, characteristics: pd.DataFrame) -> list[
     levels = {
         name: scores["case"].map(characteristics[name]).astype("Int64") for name in RATINGS if name in characteristics
     }
-    diameter_mm = (6 * scores["volume_ref_mm3"].where(scores["n_ref"] > 0) / pi) ** (1 / 3)
+    diameter_mm = ball_diameter(scores["volume_ref_mm3"].where(scores["n_ref"] > 0))
     levels[DIAMETER] = _classes(diameter_mm, _DIAMETER_CLASSES_MM, upper_included=False)
     if THICKNESS in characteristics:
         thickness_mm = scores["case"].map(characteristics[THICKNESS]).round(2)

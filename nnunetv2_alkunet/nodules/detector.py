@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from nnunetv2_alkunet.core.cells import CELL_SIDE, VIEW_SIDE
-from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.threads import cores
 from nnunetv2_alkunet.imaging import Grid, Volume
 from nnunetv2_alkunet.nodules.candidates import ALL_FLIPS, Candidates, first_look, second_look
@@ -55,8 +54,7 @@ class Detector(OnnxFile):
         inputs = {name: np.empty((0, 1, side, side, side), np.float32) for name, side in INPUTS.items()}
         inputs[list(INPUTS)[look]] = np.ascontiguousarray(hu, np.float32)
         answers = self.session.run(None, inputs)[look]
-        if not np.isfinite(answers).all():
-            raise AlkunetError(f"{self.source} gives values that are not finite. Train and export it again.")
+        self.require_finite(answers)
         return answers
 
 

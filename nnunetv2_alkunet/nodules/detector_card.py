@@ -11,6 +11,7 @@ import numpy as np
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.files import require_readable
 from nnunetv2_alkunet.nodules.card import DETECTOR_KEY, Provenance
+from nnunetv2_alkunet.nodules.model import sigmoid
 
 FORMAT_VERSION = 1
 DECIMALS = 5  # of a confidence
@@ -34,7 +35,7 @@ class DetectorCard(Provenance):
     thickest_mm: float | None = None
 
     def confidences(self, logits: np.ndarray) -> np.ndarray:
-        return ((1 + np.tanh((self.slope * logits + self.intercept) / 2)) / 2).round(DECIMALS)
+        return sigmoid(self.slope * logits + self.intercept).round(DECIMALS)
 
     def record_in_words(self, least_confidence: float) -> str:
         """How many held-out nodules that threshold misses, and how many false findings it keeps."""

@@ -34,6 +34,10 @@ class OnnxFile:
             raise AlkunetError(f"{self.source} is no ONNX model, or is cut short ({error}). Export it again.") from None
         self.metadata: dict[str, str] = self.session.get_modelmeta().custom_metadata_map
 
+    def require_finite(self, outputs: np.ndarray) -> None:
+        if not np.isfinite(outputs).all():
+            raise AlkunetError(f"{self.source} gives values that are not finite. Train and export it again.")
+
 
 class ExportedModel(OnnxFile):
     """A model that outlines. By default, the built-in one."""
@@ -83,12 +87,11 @@ class ExportedModel(OnnxFile):
 
         with ThreadPoolExecutor(len(flips)) as pool:
             logits = np.mean(list(pool.map(flipped_logits, flips)), axis=0)
-        if not np.isfinite(logits).all():
-            raise AlkunetError(f"{self.source} gives values that are not finite. Train and export it again.")
+        self.require_finite(logits)
         odds = logits.max(0) if self.card.has_regions else np.logaddexp.reduce(logits[1:]) - logits[0]
-        presence = float(_sigmoid(logits.sum(0)[middle_of(hu_zyx.shape)].mean())) if self.card.has_presence else None
-        return _sigmoid(odds), presence
+        presence = float(sigmoid(logits.sum(0)[middle_of(hu_zyx.shape)].mean())) if self.card.has_presence else None
+        return sigmoid(odds), presence
 
 
-def _sigmoid(logits: np.ndarray) -> np.ndarray:
+def sigmoid(logits: np.ndarray) -> np.ndarray:
     return (1 + np.tanh(logits / 2)) / 2

@@ -1,6 +1,5 @@
 """A nodule, whether a click or a mask gave it."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -14,6 +13,7 @@ from nnunetv2_alkunet.imaging import (
     slice_number,
     slice_thickness_mm,
 )
+from nnunetv2_alkunet.imaging.balls import ball_diameter
 from nnunetv2_alkunet.imaging.masks import read_pieces
 from nnunetv2_alkunet.imaging.reading import Image
 from nnunetv2_alkunet.imaging.structures import Names
@@ -57,7 +57,7 @@ class Nodule:
         box, figures = outline.box, Measurements.of(outline.mask, scan.read(outline.box))
         slice_mm, ends = slice_thickness_mm(scan, box), zip(box, scan.grid.shape_zyx, strict=True)
         is_mass = figures.mean_diameter_mm > MASS_MM or figures.longest_3d_mm > LONGEST_MM
-        ball_mm = (6 * figures.volume_mm3 / math.pi) ** (1 / 3)
+        ball_mm = ball_diameter(figures.volume_mm3)
         detected_mm = outline.detected_mm or ball_mm
         is_misfit = max(detected_mm / ball_mm, ball_mm / detected_mm) > MOST_TIMES_DETECTED
         doubts = {

@@ -2,11 +2,8 @@
 
 from typing import Any, ClassVar
 
-import torch
-
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.imaging import AIR_HU
-from nnunetv2_alkunet.plugin import settings
 from nnunetv2_alkunet.plugin.trainer import nnUNetTrainerALKUNet
 from nnunetv2_alkunet.training.clicks import ClickBatches, ClickObjective
 from nnunetv2_alkunet.training.recipe import Recipe
@@ -30,19 +27,10 @@ class nnUNetTrainerALKUNetClick(nnUNetTrainerALKUNet):
     )
     preferred_keywords: ClassVar[dict[str, Any]] = {"width": 8}
 
-    def __init__(
-        self,
-        plans: dict,
-        configuration: str,
-        fold: int | str,
-        dataset_json: dict,
-        device: torch.device = torch.device("cuda"),  # noqa: B008 (nnU-Net's signature)
-    ) -> None:
-        planned = settings.supported_configuration(plans, configuration)
+    def own_entries(self, plans: dict, planned: dict, dataset_json: dict) -> dict[str, Any]:
         if planned["normalization_schemes"] != ["CTNormalization"] or len(dataset_json["labels"]) != 2:
             raise AlkunetError("training for clicks needs one CT channel and one label beside the background")
-        plans["configurations"][configuration].update(patch_size=[VIEW_SIDE] * 3, batch_dice=False)
-        super().__init__(plans, configuration, fold, dataset_json, device)
+        return {"patch_size": [VIEW_SIDE] * 3, "batch_dice": False}
 
     def choose_batch_size(self, configuration: dict[str, Any]) -> int:
         return self.default_recipe.batch_size

@@ -1,5 +1,6 @@
 """`nnUNetTrainerALKUNetDetector`: the recipe of the built-in detector, for `alkunet segment` with no points."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ from nnunetv2_alkunet.core.cells import VIEW_SIDE, WINDOW_HU
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.imaging import Grid, Volume
 from nnunetv2_alkunet.nodules.candidates import Candidates, Network, first_look, second_look
-from nnunetv2_alkunet.plugin import settings
 from nnunetv2_alkunet.plugin.trainer import nnUNetTrainerALKUNet
 from nnunetv2_alkunet.training.architecture import DETECTOR, describe
 from nnunetv2_alkunet.training.batches import Batch
@@ -38,22 +38,12 @@ class nnUNetTrainerALKUNetDetector(nnUNetTrainerALKUNet):
     )
     takes_bfloat16 = True
     dataloader_train: Any
+    _mistakes: Sequence[Spot] = ()
+    _searched = 0  # cases
 
-    def __init__(
-        self,
-        plans: dict,
-        configuration: str,
-        fold: int | str,
-        dataset_json: dict,
-        device: torch.device = torch.device("cuda"),  # noqa: B008 (nnU-Net's signature)
-    ) -> None:
-        planned = settings.supported_configuration(plans, configuration)
+    def own_entries(self, plans: dict, planned: dict, dataset_json: dict) -> dict[str, Any]:
         _require_suitable(plans, planned, dataset_json)
-        own = {"patch_size": [VIEW_SIDE] * 3, "batch_dice": False, "architecture": describe(DETECTOR, width=32)}
-        plans["configurations"][configuration].update(own)
-        super().__init__(plans, configuration, fold, dataset_json, device)
-        self._mistakes: list[Spot] = []
-        self._searched = 0  # cases
+        return {"patch_size": [VIEW_SIDE] * 3, "batch_dice": False, "architecture": describe(DETECTOR, width=32)}
 
     def choose_batch_size(self, configuration: dict[str, Any]) -> int:
         return self.default_recipe.batch_size

@@ -57,6 +57,9 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
     ) -> None:
         check_device(device, "-device")
         planned = settings.supported_configuration(plans, configuration)
+        own = self.own_entries(plans, planned, dataset_json)
+        plans["configurations"][configuration].update(own)
+        planned = planned | own
         recipe = settings.recipe_for(planned, self.default_recipe, self.choose_batch_size(planned), self.named)
         super().__init__(plans, configuration, fold, dataset_json, device)
         if device.type == "cpu":
@@ -96,6 +99,10 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
             )
             self._adopt(replace(self.recipe, epochs=epochs))
         super().load_checkpoint(filename_or_checkpoint)
+
+    def own_entries(self, plans: dict, planned: dict, dataset_json: dict) -> dict[str, Any]:
+        """What a subclass sets in the configuration, whatever was planned. Here it refuses data that do not suit it."""
+        return {}
 
     def choose_batch_size(self, configuration: dict[str, Any]) -> int:
         return min(self.default_recipe.batch_size, configuration["batch_size"])

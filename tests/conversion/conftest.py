@@ -6,11 +6,9 @@ from dataset_conversion.phantoms import write_phantom_luna16
 
 
 @pytest.fixture(autouse=True)
-def raw(tmp_path, monkeypatch):
-    """This test's own `nnUNet_raw`, beside its own folders for preprocessed data and results."""
-    for name in ("raw", "preprocessed", "results"):
-        monkeypatch.setenv(f"nnUNet_{name}", str(tmp_path / name))
-    return tmp_path / "raw"
+def raw(raw):
+    """Every test here has it."""
+    return raw
 
 
 @pytest.fixture(scope="session")

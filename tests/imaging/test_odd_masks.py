@@ -29,11 +29,7 @@ KINDS = ["SEG", "RTSTRUCT", "layers"]
 SMALL = ConversionSettings(size=16)
 
 
-@pytest.fixture(autouse=True)
-def raw(tmp_path, monkeypatch):
-    for name in ("raw", "preprocessed", "results"):
-        monkeypatch.setenv(f"nnUNet_{name}", str(tmp_path / name))
-    return tmp_path / "raw"
+pytestmark = pytest.mark.usefixtures("raw")
 
 
 def write(kind, folder, segments, grid=GRID):

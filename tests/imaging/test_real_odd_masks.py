@@ -12,12 +12,7 @@ from nnunetv2_alkunet.imaging import read_volume
 from nnunetv2_alkunet.workflows.segment import segment
 from tests.imaging.mask_files import dice
 
-
-@pytest.fixture(autouse=True)
-def raw(tmp_path, monkeypatch):
-    for name in ("raw", "preprocessed", "results"):
-        monkeypatch.setenv(f"nnUNet_{name}", str(tmp_path / name))
-    return tmp_path / "raw"
+pytestmark = pytest.mark.usefixtures("raw")
 
 
 def alkunet(*arguments):

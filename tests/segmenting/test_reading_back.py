@@ -17,11 +17,7 @@ from tests.segmenting.scenes import FIRST, SECOND, threshold_model, two_balls
 SMALL = ConversionSettings(size=16)
 
 
-@pytest.fixture(autouse=True)
-def raw(tmp_path, monkeypatch):
-    for name in ("raw", "preprocessed", "results"):
-        monkeypatch.setenv(f"nnUNet_{name}", str(tmp_path / name))
-    return tmp_path / "raw"
+pytestmark = pytest.mark.usefixtures("raw")
 
 
 @pytest.fixture(scope="module")
