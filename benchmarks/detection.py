@@ -4,7 +4,7 @@
     python benchmarks/detection.py --score EXPORTED MODEL DATASET DATA
 
 EXPORTED is the .onnx file of `alkunet export --cross-validate` of the folder MODEL, with its table of candidates beside
-it. DATASET is what `detector_data.py` wrote. DATA holds `luna16/` and `luna16-cubes/`.
+it. DATASET is what `built_in_data.py` wrote. DATA holds `luna16/` and `luna16-cubes/`.
 The scores are then written anew.
 """
 

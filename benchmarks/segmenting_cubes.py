@@ -1,133 +1,160 @@
-"""The built-in model's recipe on held-out nodule crops, as `segment` runs it.
+"""An outline model on held-out nodule crops, as `segment` runs it, beside the first built-in model's kept scores.
 
-    python benchmarks/segmenting_cubes.py                        the tables, from the scores in results/built_in/
-    python benchmarks/segmenting_cubes.py MODEL_DIR [TRIAL ...]  score these trials (default: all) anew first
+    python benchmarks/segmenting_cubes.py            the tables, from the scores in results/built_in/
+    python benchmarks/segmenting_cubes.py DATASET    score anew first, on the patients that the model has not seen
 
-MODEL_DIR holds five folds of nnUNetTrainerALKUNetClick, and nnUNet_raw their dataset.
+DATASET is what `built_in_data.py` wrote. `calibration.csv` is the table that `alkunet export --cross-validate` wrote.
 """
 
 import argparse
 import zlib
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 
-from nnunetv2_alkunet.core.tables import write_table
+from nnunetv2_alkunet.core.corrections import simulated_clicks
+from nnunetv2_alkunet.core.threads import cores, mapped_ahead
 from nnunetv2_alkunet.evaluation.statistics import mean_interval
-from nnunetv2_alkunet.export import validation
-from nnunetv2_alkunet.export.graph import to_graph, with_card
+from nnunetv2_alkunet.export import calibration
 from nnunetv2_alkunet.export.training_data import TrainingData
-from nnunetv2_alkunet.imaging import Volume
-from nnunetv2_alkunet.nodules.model import ExportedModel
-from nnunetv2_alkunet.prediction.models import find_checkpoints
-from nnunetv2_alkunet.training.intensity import thicken_slices
+from nnunetv2_alkunet.export.validation import Crop, Row, overlap_with, scores_of, volume_of
+from nnunetv2_alkunet.imaging import Grid, Volume
+from nnunetv2_alkunet.nodules.clicks import Clicks
+from nnunetv2_alkunet.nodules.detector import BUILT_IN_DETECTOR, Detector
+from nnunetv2_alkunet.nodules.model import BUILT_IN, ExportedModel
+from nnunetv2_alkunet.nodules.outlining import LEAST_CONFIDENCE, Outline, propose, put_back
 
-RESULTS = Path(__file__).parent / "results/built_in"
-CENTRAL = "central"
-Setup = tuple[Volume, Volume, np.ndarray]
-
-
-def central(image: Volume, reference: Volume, rng: np.random.Generator) -> Setup:
-    return image, reference, validation.central_click(reference)
-
-
-def anywhere(image: Volume, reference: Volume, rng: np.random.Generator) -> Setup:
-    index_zyx = rng.choice(np.argwhere(reference.voxels_zyx)) + rng.uniform(-0.5, 0.5, 3)
-    return image, reference, reference.grid.to_point_mm(index_zyx[::-1])
-
-
-def thick(image: Volume, reference: Volume, rng: np.random.Generator) -> Setup:
-    hu = thicken_slices(torch.tensor(image.voxels_zyx[None]).float(), np.array([[5.0, rng.random()]]))
-    return central(Volume(hu[0].numpy(), image.grid), reference, rng)
-
-
-def noisy(image: Volume, reference: Volume, rng: np.random.Generator) -> Setup:
-    return central(Volume(rng.normal(image.voxels_zyx, 100), image.grid), reference, rng)
-
-
-def enlarged(image: Volume, reference: Volume, rng: np.random.Generator) -> Setup:
-    grid = replace(image.grid, spacing_xyz_mm=tuple(2.5 * step for step in image.grid.spacing_xyz_mm))
-    return anywhere(Volume(image.voxels_zyx, grid), Volume(reference.voxels_zyx, grid), rng)
-
-
-# Each trial: what it is, how a case is set up, and which cases take part, by their fold and their volume in mm³.
-TRIALS: dict[str, tuple[str, Callable[..., Setup], Callable[[str, float], bool]]] = {
-    CENTRAL: ("Click at the centre", central, lambda fold, mm3: True),
-    "anywhere": ("Click anywhere inside", anywhere, lambda fold, mm3: True),
-    "thick": ("Fold 0 averaged to 5 mm slices", thick, lambda fold, mm3: fold == "0"),
-    "noisy": ("Fold 0 with 100 HU of noise", noisy, lambda fold, mm3: fold == "0"),
-    "enlarged": ("Nodules over 18 mm, enlarged 2.5 times; click anywhere", enlarged, lambda fold, mm3: mm3 > 3054),
+RESULTS = Path(__file__).parent / "results"
+CORRECTIONS, NOISE_HU, ENLARGED, LARGE_MM3, GROUND_GLASS = 3, 100, 2.5, 3054, 2.5
+TITLES = {
+    "central": "Click at the centre",
+    "anywhere": "Click anywhere inside",
+    **{
+        f"corrected_{count}": f"Then {count} of {CORRECTIONS} simulated corrections"
+        for count in range(1, CORRECTIONS + 1)
+    },
+    "noisy": f"With {NOISE_HU} HU of simulated noise",
+    "enlarged": f"Over 18 mm, enlarged {ENLARGED} times; click anywhere",
 }
 
 
-def score(model_dir: Path, trials: list[str]) -> None:
-    rows: dict[str, list[validation.Row]] = {trial: [] for trial in trials}
-    for file in find_checkpoints(model_dir):
-        model = ExportedModel(with_card(*to_graph([file], half=True, wide_doubt=25)))
-        data, (fold,) = TrainingData.find(model.card.name.split("/")[0], None, required=True), model.card.folds
-        assert data
-        for case in data.held_out(file):
-            image, reference = validation.read_case(data.folder, case)
-            volume_mm3 = data.volume_mm3(case, reference)
-            for trial in trials:
-                _, set_up, takes_part = TRIALS[trial]
-                if takes_part(fold, volume_mm3):
-                    setup = set_up(image, reference, np.random.default_rng(zlib.crc32(case.encode())))
-                    scores = validation.score_click(model, *setup)
-                    about = {"reference_mm3": volume_mm3, "slice_mm": data.slice_mm(case, reference)}
-                    rows[trial].append({"case": case, "fold": fold, **scores, **about})
-    for trial in trials:
-        write_table(rows[trial], RESULTS / f"{trial}.csv")
+def anywhere_in(mask: Volume, rng: np.random.Generator) -> np.ndarray:
+    return mask.grid.to_point_mm((rng.choice(np.argwhere(mask.voxels_zyx)) + rng.uniform(-0.5, 0.5, 3))[::-1])
 
 
-def print_tables() -> None:
-    base = pd.read_csv(RESULTS / f"{CENTRAL}.csv", index_col="case")
+def corrected(clicks: Clicks, outline: Outline | None, reference: Volume) -> Clicks:
+    """With one more click, amid the worst error on the scan's own grid."""
+    found_zyx = np.zeros_like(reference.voxels_zyx)
+    if outline:
+        found_zyx[outline.box] = outline.mask.voxels_zyx
+    more = (reference.grid.to_point_mm(each[:, ::-1]) for each in simulated_clicks(found_zyx, reference.voxels_zyx, 1))
+    return Clicks(clicks.point, *map(np.vstack, zip((clicks.include, clicks.exclude), more, strict=True)))
 
-    def with_interval(values: pd.Series) -> str:
-        patients = values.index.str.rsplit("_", n=1).str[0]
-        interval = mean_interval(100 * values, patients)
-        return f"{interval.mean:.1f} ({interval.low:.1f} to {interval.high:.1f})"
 
-    print(
-        "| Trial | Nodules | Missed | DSC (95% CI) | SEN | PPV | Change in DSC |\n|---|---:|---:|---:|---:|---:|---:|"
-    )
-    for trial, (title, *_) in TRIALS.items():
-        scores = pd.read_csv(RESULTS / f"{trial}.csv", index_col="case")
-        change = "" if trial == CENTRAL else with_interval(scores.Dice - base.Dice[scores.index])
-        print(
-            f"| {title} | {len(scores)} | {sum(scores.volume_mm3 == 0)} | {with_interval(scores.Dice)} "
-            f"| {100 * scores.SEN.mean():.1f} | {100 * scores.PPV.mean():.1f} | {change} |"
+def trials(model: ExportedModel, detector: Detector | None, crop: Crop) -> Iterator[Row]:
+    """`Dice` is on the scan's own grid, and `Dice_1mm` on the crop's."""
+
+    def run(trial: str, clicks: Clicks, image: Volume = crop.image, *masks: Volume) -> tuple[Row, Outline | None]:
+        proposal = propose(model, image, clicks, LEAST_CONFIDENCE, detector)
+        masks = masks or (crop.reference, crop.label)
+        own, in_crop = (proposal and put_back(model, proposal, mask.grid, clicks) for mask in masks)
+        row = {"case": crop.case, "trial": trial, **scores_of(own, masks[0]), "reference_mm3": crop.reference_mm3}
+        return row | {"Dice_1mm": round(overlap_with(in_crop, masks[1].voxels_zyx)["Dice"], 4)}, own
+
+    def stream() -> np.random.Generator:
+        return np.random.default_rng(zlib.crc32(crop.case.encode()))
+
+    rng, central = stream(), Clicks(crop.central_point)
+    clicks, second = Clicks(anywhere_in(crop.label, rng)), Clicks(anywhere_in(crop.label, rng))
+    yield run("central", central)[0]
+    yield run("second", second)[0]
+    row, outline = run("anywhere", clicks)
+    yield row
+    for count in range(1, CORRECTIONS + 1):
+        row, outline = run(f"corrected_{count}", clicks := corrected(clicks, outline, crop.reference))
+        yield row
+    yield run("noisy", central, Volume(stream().normal(crop.image.voxels_zyx, NOISE_HU), crop.image.grid))[0]
+    if thick := crop.thickened:
+        proposal = propose(model, thick, central, LEAST_CONFIDENCE, detector)
+        volume_mm3 = volume_of(proposal and put_back(model, proposal, thick.grid, central))
+        yield {"case": crop.case, "trial": "thick", "volume_mm3": volume_mm3, "reference_mm3": crop.reference_mm3}
+    if crop.reference_mm3 > LARGE_MM3:
+        grid: Grid = replace(
+            crop.image.grid, spacing_xyz_mm=tuple(ENLARGED * mm for mm in crop.image.grid.spacing_xyz_mm)
         )
-    print("\nDSC by fold:", ", ".join(f"{100 * dice:.1f}" for dice in base.groupby("fold").Dice.mean()))
+        label = Volume(crop.label.voxels_zyx, grid)
+        yield run("enlarged", Clicks(anywhere_in(label, stream())), Volume(crop.image.voxels_zyx, grid), label, label)[
+            0
+        ]
 
-    rows = base.reset_index().to_dict("records")
-    base["covered"] = pd.Series({row["case"]: float(verdict) for row, verdict in validation.covered(rows)})
-    sizes = pd.cut(np.cbrt(6 / np.pi * base.reference_mm3), [0, 5, 8, 15, np.inf], right=False)
-    print("\n| Diameter by volume, mm | Nodules | Missed | DSC | Interval covers, % |\n|---|---:|---:|---:|---:|")
-    for size, own in [*base.groupby(sizes, observed=True), ("All", base)]:
+
+def score(dataset: Path, model: ExportedModel, detector: Detector | None) -> pd.DataFrame:
+    data = TrainingData(dataset, dataset / "splits_final.json")
+    table = pd.read_csv(data.table)
+    cases = data.crops_among([row.case for row in table.itertuples() if not model.card.was_trained_on(row.patient)])
+    each = mapped_ahead(lambda case: list(trials(model, detector, Crop.read(data, case))), cases, cores())
+    return pd.DataFrame(row for rows in each for row in rows)
+
+
+def with_interval(values: pd.Series) -> str:
+    interval = mean_interval(100 * values, values.index.str.rsplit("_", n=1).str[0])
+    return f"{interval.mean:.1f} ({interval.low:.1f} to {interval.high:.1f})"
+
+
+def print_overlap(scores: dict[str, pd.DataFrame]) -> None:
+    textures = pd.read_csv(RESULTS / "types.csv", index_col="case").query("outline == 'consensus'").texture
+    is_faint = textures.map(lambda text: np.mean(list(map(float, text.split("|"))))) <= GROUND_GLASS
+    central = scores["central"]
+    rows = [(title, trial, scores[trial]) for trial, title in TITLES.items() if trial in scores]
+    rows.insert(2, ("Ground glass, at the centre", "central", central[is_faint[central.index]]))
+    print("| Trial | Nodules | Refused | DSC on the scan's grid | DSC at 1 mm | Gain on the first model |")
+    print("|---|---:|---:|---:|---:|---:|")
+    for title, trial, own in rows:
+        file = RESULTS / f"first_model/{trial}.csv"
+        gains = (own.Dice_1mm - pd.read_csv(file, index_col="case").Dice).dropna() if file.exists() else []
+        gain = with_interval(gains) if len(gains) == len(own) else ""
         print(
-            f"| {size} | {len(own)} | {sum(own.volume_mm3 == 0)} | {100 * own.Dice.mean():.1f} "
-            f"| {100 * own.covered.mean():.1f} |"
+            f"| {title} | {len(own)} | {sum(own.volume_mm3 == 0)} | {with_interval(own.Dice)} | {100 * own.Dice_1mm.mean():.1f} | {gain} |"
         )
-    slices = pd.cut(base.slice_mm, [0, 0.9, 1.1, 1.6, 2.1, 2.6])
-    print(
-        "\nCovered, % by slice thickness in mm:",
-        (100 * base.covered.groupby(slices, observed=True).mean()).round(1).to_dict(),
-    )
+
+
+def print_volumes(scores: dict[str, pd.DataFrame], calibrated: pd.DataFrame) -> None:
+    one, other, thick = scores["anywhere"].volume_mm3, scores["second"].volume_mm3, scores["thick"]
+    unsteady = np.maximum(one, other) > 1.1 * np.minimum(one, other)
+    fitted = pd.DataFrame(calibration.cross_fitted(calibrated.replace(np.nan, None).to_dict("records")))
+    is_bad, is_worst = fitted.Dice < 0.6, fitted.quality <= fitted.quality.quantile(0.1)
+    covers = fitted.reference_mm3.between(fitted.low_mm3, fitted.high_mm3)
+    low, high = ((fitted[end] / fitted.volume_mm3).median() for end in ("low_mm3", "high_mm3"))
+    figures = {
+        "Two clicks in one nodule differ by over 10%": f"{unsteady.sum()} of {len(one)} ({unsteady.mean():.1%})",
+        "Median volume, over the consensus": f"{(scores['central'].volume_mm3 / scores['central'].reference_mm3).median():.2f}",
+        "The same in simulated 5 mm slices": f"{(thick.volume_mm3 / thick.reference_mm3).median():.2f}, and {sum(thick.volume_mm3 == 0)} refused",
+        "Outlines with a DSC under 60 in the worst tenth by quality": f"{sum(is_bad & is_worst)} of {sum(is_bad)}",
+        "Rank correlation of quality and DSC": f"{fitted.quality.corr(fitted.Dice, 'spearman'):.2f}",
+        "The median 90% interval, in times the volume": f"{low:.2f} to {high:.2f}",
+        "It holds the consensus": f"{covers.sum()} of {len(covers)} ({covers.mean():.1%})",
+    }
+    print("\n| Volumes and quality | |\n|---|---:|")
+    print("\n".join(f"| {name} | {figure} |" for name, figure in figures.items()))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model_dir", type=Path, nargs="?")
-    parser.add_argument("trials", nargs="*", help=", ".join(TRIALS))
+    parser.add_argument("dataset", type=Path, nargs="?")
+    parser.add_argument("--model", type=Path, default=BUILT_IN)
+    parser.add_argument("--detector", type=Path, default=BUILT_IN_DETECTOR, help="one that has not seen the patients")
+    parser.add_argument("--scores", type=Path, default=RESULTS / "built_in/cubes.csv")
     arguments = parser.parse_args()
-    if arguments.model_dir:
-        score(arguments.model_dir, arguments.trials or list(TRIALS))
-    print_tables()
+    if arguments.dataset:
+        model = ExportedModel(arguments.model)
+        detector = Detector(arguments.detector) if model.card.asks_detector else None
+        score(arguments.dataset, model, detector).to_csv(arguments.scores, index=False)
+    scores = dict(list(pd.read_csv(arguments.scores, index_col="case").groupby("trial")))
+    print_overlap(scores)
+    print_volumes(scores, pd.read_csv(arguments.scores.with_name("calibration.csv")))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from dataset_conversion.lidc_xml import RATINGS
 from dataset_conversion.nodules import LabelledScan, ReferenceNodule
 from dataset_conversion.settings import ConversionSettings
 from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.datasets.description import NATIVE
 from nnunetv2_alkunet.imaging import (
     GapError,
     Grid,
@@ -90,6 +91,7 @@ class CaseWriter:
             self._record.notes.append(f"{case} is larger than its crop. A larger --size would hold all of it.")
 
         self._label_crop(case, image, nodule, Volume(own_zyx, grid))
+        self._save(nodule.mask, f"{NATIVE}/{case}")
 
     def _label_crop(self, case: str, image: Volume, nodule: ReferenceNodule, own: Volume) -> None:
         grid, keep_neighbours = image.grid, self._settings.keep_neighbours

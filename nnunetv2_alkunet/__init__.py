@@ -18,7 +18,8 @@ _MODULES = {
     "benchmark": "experiment",
     "evaluate": "evaluation",
     **dict.fromkeys(("Nodule", "measure"), "nodules.nodule"),
-    **{name: f"workflows.{name}" for name in ("compare", "demo", "export", "froc", "predict", "segment")},
+    **{name: f"workflows.{name}" for name in ("compare", "demo", "export", "froc", "predict", "segment", "track")},
+    "measure_files": "workflows.measure",
 }
 __all__ = ["AlkunetError", *_MODULES]
 

@@ -21,9 +21,6 @@ def run(
     ] = False,
     half: Annotated[bool, typer.Option("--half", help="Store the weights as float16.")] = False,
     credit: Annotated[str | None, typer.Option(help="For the training data. Default: that in dataset.json.")] = None,
-    wide_doubt: Annotated[
-        float | None, typer.Option(help="Also look for masses from afar, and divide their odds by this.")
-    ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write a trained model as one ONNX file, for `alkunet segment` and for other programs."""
@@ -39,7 +36,6 @@ def run(
         cross_validate=cross_validate,
         half=half,
         credit=credit,
-        wide_doubt=wide_doubt,
         overwrite=overwrite,
     )
     typer.echo(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB) from fold {', '.join(card.folds)}.")

@@ -9,7 +9,21 @@ import typer
 
 from _alkunet_hook import share_cores
 from nnunetv2_alkunet import __version__
-from nnunetv2_alkunet.cli import benchmark, compare, convert, demo, evaluate, export, froc, predict, segment
+from nnunetv2_alkunet.cli import (
+    benchmark,
+    compare,
+    convert,
+    demo,
+    evaluate,
+    export,
+    froc,
+    measure,
+    options,
+    predict,
+    segment,
+    track,
+    view,
+)
 from nnunetv2_alkunet.core.errors import AlkunetError, error_line
 
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
@@ -32,7 +46,10 @@ def _describe(
     """ALKU-Net for nnU-Net v2. Planning and training go through nnU-Net's own commands."""
 
 
-app.command("segment", cls=segment.WithPoints)(segment.run)
+app.command("segment", cls=options.WithLists)(segment.run)
+app.command("view")(view.run)
+app.command("measure")(measure.run)
+app.command("track", cls=options.WithLists)(track.run)
 app.command("predict", context_settings={"allow_extra_args": True})(predict.run)
 for _module in (evaluate, froc, compare, benchmark, export, demo):
     app.command(_module.__name__.rpartition(".")[2])(_module.run)

@@ -6,6 +6,7 @@ from typing import Any
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.files import read_json
 
+NATIVE = "nativeTr"  # the folder with each crop's own nodule, on the voxels of the scan that it was cut from
 _KINDS = {
     "labels": (dict, '{"background": 0, "nodule": 1}'),
     "channel_names": (dict, '{"0": "CT"}'),

@@ -15,9 +15,9 @@ from tqdm import tqdm
 from nnunetv2_alkunet.core.cells import VIEW_SIDE
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.evaluation.froc import Froc, Matched, match
+from nnunetv2_alkunet.export.calibration import usual_thickest_mm
 from nnunetv2_alkunet.export.graph import provenance_of, require_same_logits, store_as_half, with_card
 from nnunetv2_alkunet.export.training_data import TrainingData
-from nnunetv2_alkunet.export.validation import usual_thickest_mm
 from nnunetv2_alkunet.imaging import Volume, read_volume
 from nnunetv2_alkunet.imaging.balls import balls_in
 from nnunetv2_alkunet.imaging.lung_box import NoLungError, lung_box

@@ -10,7 +10,9 @@ import torch
 from onnx import numpy_helper
 from torch import Tensor, nn
 
+from nnunetv2_alkunet.core import corrections
 from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.network.clicks import ClickNet
 from nnunetv2_alkunet.nodules.card import DETECTOR_KEY, METADATA_KEY, Card, Zoom
 from nnunetv2_alkunet.nodules.detector_card import DetectorCard
 from nnunetv2_alkunet.nodules.model import ExportedModel
@@ -37,24 +39,25 @@ class Exported(nn.Module):
             if window:
                 clipped = channels[number].clamp(window["percentile_00_5"], window["percentile_99_5"])
                 channels[number] = (clipped - window["mean"]) / max(window["std"], 1e-8)
+        if isinstance(self.networks[0], ClickNet):  # the maps of corrections may follow the CT, or be left out
+            blank = torch.zeros_like(image[:, :1])
+            channels.append(torch.cat([image, *[blank] * corrections.CHANNELS], dim=1)[:, 1 : 1 + corrections.CHANNELS])
         normalised = torch.cat(channels, dim=1).permute(self.order)
         logits = torch.stack([network(normalised) for network in self.networks]).mean(0)
         return logits.permute(np.argsort(self.order).tolist())
 
 
-def to_graph(
-    checkpoint_files: Sequence[Path], *, half: bool = False, wide_doubt: float | None = None
-) -> tuple[onnx.ModelProto, Card]:
+def to_graph(checkpoint_files: Sequence[Path], *, half: bool = False) -> tuple[onnx.ModelProto, Card]:
     model, folder = load_model(checkpoint_files), checkpoint_files[0].parent.parent
     if len(model.configuration.patch_size) != 3:
         raise AlkunetError(f"{folder} is a 2-D model, which cannot be exported. Train 3d_fullres.")
-    network, card = Exported(model).eval(), _describe(model, checkpoint_files, wide_doubt)
+    network, card = Exported(model).eval(), _describe(model, checkpoint_files)
     if 4 * sum(weights.numel() for weights in network.parameters()) > LARGEST_FILE_BYTES:
         raise AlkunetError(f"the folds of {folder} exceed the 2 GB that an ONNX file can hold. Choose fewer with -f.")
     if half:
         network.half().float()
     shape = (model.channels, *card.size_xyz[::-1])
-    graph = onnx.load_from_string(to_onnx(network, shape))
+    graph = onnx.load_from_string(to_onnx(network, shape, any_channels=card.takes_corrections))
     if half:
         store_as_half(graph.graph)
 
@@ -90,8 +93,9 @@ def provenance_of(model: TrainedModel, checkpoint_files: Sequence[Path]) -> dict
     }
 
 
-def _describe(model: TrainedModel, checkpoint_files: Sequence[Path], wide_doubt: float | None) -> Card:
+def _describe(model: TrainedModel, checkpoint_files: Sequence[Path]) -> Card:
     backward = model.plans.transpose_backward
+    from_afar = all(read_checkpoint(file).get("alkunet", {}).get("has_seen_scans") for file in checkpoint_files)
     return Card(
         **provenance_of(model, checkpoint_files),
         size_xyz=[int(model.configuration.patch_size[axis]) for axis in backward[::-1]],
@@ -101,8 +105,12 @@ def _describe(model: TrainedModel, checkpoint_files: Sequence[Path], wide_doubt:
         labels=model.dataset_json["labels"],
         has_regions=model.labels.has_regions,
         has_presence=model.is_for_clicks,
+        takes_corrections=isinstance(model.networks[0], ClickNet),
+        asks_detector=from_afar,
         lung_masked=bool(model.conversion.get("lung_masks")),
-        zoom=Zoom.suiting(np.multiply(model.configuration.patch_size, model.configuration.spacing).min(), wide_doubt),
+        zoom=Zoom.suiting(
+            np.multiply(model.configuration.patch_size, model.configuration.spacing).min(), from_afar=from_afar
+        ),
     )
 
 

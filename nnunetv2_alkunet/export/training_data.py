@@ -9,7 +9,7 @@ from typing import Any
 from nnunetv2_alkunet.core.errors import AlkunetError, name_some
 from nnunetv2_alkunet.core.tables import read_numbers, read_table
 from nnunetv2_alkunet.datasets import roots
-from nnunetv2_alkunet.datasets.description import read_description
+from nnunetv2_alkunet.datasets.description import NATIVE, read_description
 from nnunetv2_alkunet.datasets.folds import SPLITS_NAME, leaked_cases, read_folds, validation_cases
 from nnunetv2_alkunet.datasets.patients import CASES_NAME, WHOLE_COLUMN, known_patients
 from nnunetv2_alkunet.imaging import Volume
@@ -41,10 +41,21 @@ class TrainingData:
     def is_lung_masked(self) -> bool:
         return bool(self._description.get("conversion", {}).get("lung_masks"))
 
-    def require_crops(self) -> None:
+    @property
+    def has_ignore_label(self) -> bool:
+        return "ignore" in self._description["labels"]
+
+    def crops_among(self, cases: Sequence[str]) -> list[str]:
+        """Those that are cut round one nodule, and say which that is."""
+        if (self.folder / NATIVE).is_dir():
+            return [case for case in cases if self.native_file(case).is_file()]
         conversion = self._description.get("conversion", {})
-        if conversion.get("whole_scans") or conversion.get("keep_neighbours"):
+        if any(map(conversion.get, ("whole_scans", "keep_neighbours", "detector"))):
             raise AlkunetError(f"{self.folder} may hold several nodules a case. Leave out --cross-validate.")
+        return list(cases)
+
+    def native_file(self, case: str) -> Path:
+        return self.folder / NATIVE / f"{case}{self.file_ending}"
 
     def trained_on(self, checkpoint_file: Path) -> list[str]:
         """Our checkpoints list their cases. For a stock one, the split has to be taken as it is now."""

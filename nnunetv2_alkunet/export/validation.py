@@ -1,36 +1,100 @@
-"""Scoring a model on nodule crops as `segment` runs it, and calibrating its volume intervals on those scores."""
+"""Scoring a model on nodule crops as `segment` runs it, on the grids of the scans that they were cut from."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.evaluation.overlap import dice_sen_ppv
+from nnunetv2_alkunet.export.training_data import TrainingData
 from nnunetv2_alkunet.imaging import Grid, Volume, read_volume
-from nnunetv2_alkunet.nodules.intervals import VolumeIntervals
+from nnunetv2_alkunet.nodules.card import THICK_MM
+from nnunetv2_alkunet.nodules.clicks import Clicks
 from nnunetv2_alkunet.nodules.model import ExportedModel
-from nnunetv2_alkunet.nodules.outlining import Outline, outline_at
+from nnunetv2_alkunet.nodules.outlining import LEAST_CONFIDENCE, Outline, propose, put_back
+from nnunetv2_alkunet.nodules.paired import central_point
+from nnunetv2_alkunet.nodules.quality import signs_of
 
 Row = dict[str, Any]
-THICK_MM, THICK_VOLUME = 5.0, "thick_volume_mm3"
+THICK_VOLUME, SIGN = "thick_volume_mm3", "sign_"
 
 
-def read_case(dataset: Path, case: str, ending: str = ".nii.gz") -> tuple[Volume, Volume]:
-    """A raw case's CT and its boolean mask."""
-    label = read_volume(dataset / "labelsTr" / f"{case}{ending}")
-    if not label.voxels_zyx.any():
-        raise AlkunetError(f"{dataset}: case {case} has no nodule to click on. Cross-validate on nodule crops.")
-    return read_volume(dataset / "imagesTr" / f"{case}_0000{ending}"), Volume(label.voxels_zyx > 0, label.grid)
+@dataclass(frozen=True, eq=False)
+class Crop:
+    """A case's CT and its boolean `label`. `reference` is the same nodule on its scan's grid, if the dataset has that."""
+
+    case: str
+    image: Volume
+    label: Volume
+    reference: Volume
+    reference_mm3: float
+    slice_mm: float
+
+    @classmethod
+    def read(cls, data: TrainingData, case: str) -> "Crop":
+        image, labels = map(read_volume, data.files_of(case))
+        reference = label = Volume(
+            labels.voxels_zyx == 1 if data.has_ignore_label else labels.voxels_zyx > 0, labels.grid
+        )
+        if not label.voxels_zyx.any():
+            raise AlkunetError(f"{data.folder}: case {case} has no nodule to click on. Cross-validate on nodule crops.")
+        volume_mm3 = data.volume_mm3(case, label)
+        if (file := data.native_file(case)).is_file():
+            own = read_volume(file)
+            room = np.ceil(
+                np.ptp(image.grid.corners_mm(), axis=0).max() / np.array(own.grid.spacing_xyz_mm[::-1]) / 2
+            ).astype(int)
+            box = tuple(slice(-each, size + each) for each, size in zip(room, own.grid.shape_zyx, strict=True))
+            reference = Volume(np.pad(own.voxels_zyx > 0, np.column_stack([room, room])), own.grid.part(box))
+            volume_mm3 = round(int(reference.voxels_zyx.sum()) * own.grid.voxel_mm3, 1)
+        return cls(case, image, label, reference, volume_mm3, data.slice_mm(case, label))
+
+    @cached_property
+    def central_point(self) -> np.ndarray:
+        return central_point(self.reference)
+
+    @cached_property
+    def thickened(self) -> Volume | None:
+        return thickened(self.image, zlib.crc32(self.case.encode()))
 
 
-def central_click(reference: Volume) -> np.ndarray:
-    """The mask's voxel nearest its centroid."""
-    points_xyz_mm = reference.grid.to_point_mm(np.argwhere(reference.voxels_zyx)[:, ::-1])
-    return points_xyz_mm[np.linalg.norm(points_xyz_mm - points_xyz_mm.mean(0), axis=1).argmin()]
+def score_crop(model: ExportedModel, crop: Crop) -> Row:
+    """By a click at its centre, as it is and in thick slices."""
+    row, clicks = {"reference_mm3": crop.reference_mm3, "slice_mm": crop.slice_mm}, Clicks(crop.central_point)
+    outline, signs = _outlined(model, crop.image, clicks, crop.reference.grid)
+    row = scores_of(outline, crop.reference) | row | signs
+    if thick := crop.thickened:
+        outline, signs = _outlined(model, thick, clicks, thick.grid)
+        row |= {THICK_VOLUME: volume_of(outline), **{f"thick_{name}": sign for name, sign in signs.items()}}
+    return row
+
+
+def _outlined(model: ExportedModel, image: Volume, clicks: Clicks, grid: Grid) -> tuple[Outline | None, Row]:
+    if not (proposal := propose(model, image, clicks, LEAST_CONFIDENCE)):
+        return None, {}
+    return put_back(model, proposal, grid, clicks), {
+        SIGN + name: round(float(sign), 4) for name, sign in signs_of(proposal).items()
+    }
+
+
+def signs_in(row: Row, start: str = SIGN) -> dict[str, float]:
+    return {name.removeprefix(start): sign for name, sign in row.items() if name.startswith(start)}
+
+
+def scores_of(outline: Outline | None, reference: Volume) -> Row:
+    return {
+        **{name: round(score, 4) for name, score in overlap_with(outline, reference.voxels_zyx).items()},
+        "confidence": round(outline.confidence, 4) if outline and outline.confidence is not None else None,
+        "volume_mm3": volume_of(outline),
+    }
+
+
+def volume_of(outline: Outline | None) -> float:
+    return round(int(outline.mask.voxels_zyx.sum()) * outline.mask.grid.voxel_mm3, 1) if outline else 0.0
 
 
 def overlap_with(outline: Outline | None, reference_zyx: np.ndarray) -> dict[str, float]:
@@ -38,23 +102,6 @@ def overlap_with(outline: Outline | None, reference_zyx: np.ndarray) -> dict[str
     found = int(outline.mask.voxels_zyx.sum()) if outline else 0
     shared = int(reference_zyx[outline.box][outline.mask.voxels_zyx].sum()) if outline else 0
     return dice_sen_ppv(shared, found - shared, int(reference_zyx.sum()) - shared)
-
-
-def score_click(model: ExportedModel, image: Volume, reference: Volume, click_xyz_mm: np.ndarray) -> Row:
-    outline = outline_at(model, image, click_xyz_mm)
-    return {
-        **{name: round(score, 4) for name, score in overlap_with(outline, reference.voxels_zyx).items()},
-        "confidence": round(outline.confidence, 4) if outline and outline.confidence is not None else None,
-        "volume_mm3": round(int(outline.mask.voxels_zyx.sum()) * image.grid.voxel_mm3, 1) if outline else 0.0,
-    }
-
-
-def thick_volume_mm3(model: ExportedModel, image: Volume, click_xyz_mm: np.ndarray, phase: int) -> float | None:
-    """The volume that a click gives in `thickened`."""
-    if not (thick := thickened(image, phase)):
-        return None
-    outline = outline_at(model, thick, click_xyz_mm)
-    return round(int(outline.mask.voxels_zyx.sum()) * thick.grid.voxel_mm3, 1) if outline else 0.0
 
 
 def thickened(image: Volume, phase: int) -> Volume | None:
@@ -71,43 +118,3 @@ def thickened(image: Volume, phase: int) -> Volume | None:
         (*grid.size_xyz[:2], depth), (*grid.spacing_xyz_mm[:2], count * step_mm), origin_xyz_mm, grid.direction
     )
     return Volume(hu_zyx, thick)
-
-
-def usual_thickest_mm(slices_mm: Sequence[float]) -> float:
-    return float(np.quantile(slices_mm or [0], 0.9, method="lower"))
-
-
-def calibrate(rows: Sequence[Row]) -> VolumeIntervals | None:
-    """For slices as thick as a tenth of the rows' scans have at least, and then for those of `THICK_MM`."""
-
-    def of(key: str, thickest_mm: float) -> VolumeIntervals | None:
-        scored = [row for row in rows if row.get(key) is not None]
-        measured_mm3, reference_mm3 = ([row[column] for row in scored] for column in (key, "reference_mm3"))
-        return VolumeIntervals.calibrate(measured_mm3, reference_mm3, thickest_mm)
-
-    thickest_mm = usual_thickest_mm([row["slice_mm"] for row in rows])
-    intervals = of("volume_mm3", thickest_mm)
-    return replace(intervals, thicker=of(THICK_VOLUME, THICK_MM)) if intervals and thickest_mm < THICK_MM else intervals
-
-
-def covered(rows: Sequence[Row]) -> list[tuple[Row, bool]]:
-    """For each nodule found: whether the interval calibrated on the other folds' patients holds its reference."""
-    verdicts = []
-    for fold in dict.fromkeys(row["fold"] for row in rows):
-        if intervals := calibrate([row for row in rows if row["fold"] != fold]):
-            for row in (row for row in rows if row["fold"] == fold and row["volume_mm3"]):
-                low_mm3, high_mm3 = intervals.around(row["volume_mm3"])
-                verdicts.append((row, low_mm3 <= row["reference_mm3"] <= high_mm3))
-    return verdicts
-
-
-def summarise(rows: Sequence[Row]) -> Mapping[str, Any]:
-    verdicts = [verdict for _, verdict in covered(rows)]
-    return {
-        "method": "one click on each held-out nodule",
-        "folds": list(dict.fromkeys(row["fold"] for row in rows)),
-        "cases": len(rows),
-        "missed": sum(not row["volume_mm3"] for row in rows),
-        **{name: round(float(np.mean([row[name] for row in rows])), 4) for name in ("Dice", "SEN", "PPV")},
-        "interval_coverage": round(float(np.mean(verdicts)), 4) if verdicts else None,
-    }

@@ -36,32 +36,43 @@ _CONCEPTS = {
     "longest_3d_mm": (Code("LONGEST_3D", _PRIVATE, "Longest diameter in 3-D"), _MM),
     "mean_hu": (Code("112181", "DCM", "Mean Attenuation Coefficient"), Code("[hnsf'U]", "UCUM", "Hounsfield unit")),
     "solid_percent": (Code("SOLID", _PRIVATE, f"Share of {SOLID_FROM_HU} HU or more"), Code("%", "UCUM", "percent")),
+    "plane_long_mm": (Code("PLANE_LONG", _PRIVATE, "Long axis in the plane that shows it largest"), _MM),
+    "plane_short_mm": (Code("PLANE_SHORT", _PRIVATE, "Short axis in the plane that shows it largest"), _MM),
+    "plane_mean_mm": (Code("PLANE_MEAN", _PRIVATE, "Mean diameter in the plane that shows it largest"), _MM),
+    "solid_mean_mm": (Code("SOLID_MEAN", _PRIVATE, "Mean diameter of the solid part"), _MM),
+    "solid_volume_mm3": (Code("SOLID_VOLUME", _PRIVATE, "Volume of the solid part"), _MM3),
 }
+_SIDES = {"left": Code("7771000", "SCT", "Left"), "right": Code("24028007", "SCT", "Right")}
+_TYPE, _PLANE = Code("TYPE", _PRIVATE, "Type"), Code("PLANE", _PRIVATE, "Plane that shows it largest")
+_PLACE = Code("PLACE", _PRIVATE, "Place in the lung")
+_LUNG_RADS = Code("LUNG_RADS", _PRIVATE, "Lung-RADS v2022 by size, type and growth alone")
 _COMMENT = Code("121106", "DCM", "Comment")
 
 
 def write_dicom(
     series: DicomSeries,
     labels: Volume,
-    nodules: Sequence[Nodule],
+    nodules: Mapping[int, Nodule],
     models: Mapping[str, str],
     seg_file: Path,
     sr_file: Path,
 ) -> None:
-    """Segment k is label k and `nodules[k - 1]`, on the series' own frames. Both objects belong to its study.
-    `models` has the name of the `model`, and of the `detector` if one was used.
+    """The segments are the `nodules` in their order, on the series' own frames. Both objects belong to its study.
+    `models` has the names of the `model` and the `detector`, as far as they were used.
 
     Raises `AlkunetError` only for a fault in the series' headers, and names the tag.
     """
     stack = series.stack
     frames = [labels.voxels_zyx[stack.box_of(index)][0] for index in range(len(stack.planes))]
-    middles = [_middle(nodule, series) for nodule in nodules]
+    middles = [_middle(nodule, series) for nodule in nodules.values()]
     is_marked = labels.voxels_zyx.max((1, 2))[stack.plane_of_slice] > 0
     indices = sorted({*np.flatnonzero(is_marked).tolist(), *(index for index, _ in middles)})
     with quiet_dicom():
         sources = sources_of(series, indices)
         stand_ins = [source.stand_in for source in sources.values()]
-        seg = _segmentation(stand_ins, np.stack([frames[index] for index in indices]), nodules, models)
+        segment_of = np.zeros(max(nodules) + 1, labels.voxels_zyx.dtype)  # DICOM counts them without gaps
+        segment_of[list(nodules)] = np.arange(1, len(nodules) + 1)
+        seg = _segmentation(stand_ins, segment_of[np.stack([frames[index] for index in indices])], nodules, models)
         refer_to_sources(seg, list(sources.values()))
         sr = _report(seg, sources, nodules, middles, models)
         for content, file in ((seg, seg_file), (sr, sr_file)):
@@ -71,32 +82,31 @@ def write_dicom(
 
 def _middle(nodule: Nodule, series: DicomSeries) -> tuple[int, np.ndarray]:
     """The slice through a nodule's centre, and that centre's column and row, from the corner of the first pixel."""
-    figures = nodule.measurements
-    index_xyz = series.grid.to_index_xyz((figures.centre_x_mm, figures.centre_y_mm, figures.centre_z_mm))
+    index_xyz = series.grid.to_index_xyz(nodule.measurements.centre_xyz_mm)
     index = int(series.stack.slice_of_plane[round(index_xyz[2])])
     return index, index_xyz[:2] - series.stack.shifts_xy[index] + 0.5
 
 
 def _segmentation(
-    sources: list[pydicom.Dataset], labels_zyx: np.ndarray, nodules: Sequence[Nodule], models: Mapping[str, str]
+    sources: list[pydicom.Dataset], labels_zyx: np.ndarray, nodules: Mapping[int, Nodule], models: Mapping[str, str]
 ) -> hd.seg.Segmentation:
     algorithm = hd.AlgorithmIdentificationSequence(
-        _NAME, Code("123110", "DCM", "Artificial Intelligence"), __version__, parameters=dict(models)
+        _NAME, Code("123110", "DCM", "Artificial Intelligence"), __version__, parameters=dict(models) or None
     )
     descriptions = [
         hd.seg.SegmentDescription(
-            segment_number=number,
+            segment_number=segment,
             segment_label=f"Nodule {number}",
             segmented_property_category=Code("49755003", "SCT", "Morphologically Abnormal Structure"),
             segmented_property_type=_NODULE,
-            algorithm_type="AUTOMATIC" if nodule.is_automatic else "SEMIAUTOMATIC",
-            algorithm_identification=algorithm,
-            tracking_uid=hd.UID(),
+            algorithm_type="MANUAL" if not models else "AUTOMATIC" if nodule.is_automatic else "SEMIAUTOMATIC",
+            algorithm_identification=algorithm if models else None,
+            tracking_uid=nodule.tracking_uid or hd.UID(),
             tracking_id=f"Nodule {number}",
             anatomic_regions=[_LUNG],
             display_color=hd.color.CIELabColor.from_rgb(*(round(255 * share) for share in colour_of(number))),
         )
-        for number, nodule in enumerate(nodules, start=1)
+        for segment, (number, nodule) in enumerate(nodules.items(), start=1)
     ]
     return hd.seg.Segmentation(
         source_images=sources,
@@ -131,9 +141,9 @@ def _group(
             source_series=hd.sr.SourceSeriesForSegmentation(source.series_uid),
         ),
         finding_type=_NODULE,
-        finding_sites=[hd.sr.FindingSite(_LUNG)],
+        finding_sites=[hd.sr.FindingSite(_LUNG, _SIDES.get(nodule.side or ""))],
         algorithm_id=hd.sr.AlgorithmIdentification(
-            _NAME, __version__, [f"{key}={name}" for key, name in models.items()]
+            _NAME, __version__, [f"{key}={name}" for key, name in models.items()] or None
         ),
         measurements=[
             hd.sr.Measurement(concept, round(value, 1), unit)
@@ -144,25 +154,35 @@ def _group(
     # An extension of TID 1419, which highdicom's constructor does not offer.
     for item in (item for item in group[0].ContentSequence if item.ValueType == "NUM"):
         item.ContentSequence = [hd.sr.CoordinatesForMeasurement("POINT", centre_xy[None], image)]
-    if nodule.is_automatic:
-        method = f"Automatic: found and outlined with no person's help, at a confidence of {nodule.confidence:.2f}."
-        group[0].ContentSequence.append(hd.sr.TextContentItem(_COMMENT, method, "CONTAINS"))
-    if nodule.cautions:
-        caution = f"Look closely: {'; '.join(nodule.cautions)}."
-        group[0].ContentSequence.append(hd.sr.TextContentItem(_COMMENT, caution, "CONTAINS"))
+    figures, place = nodule.measurements, f"{nodule.pleura_mm or 0:.0f} mm from the pleura"
+    comments = {
+        f"Automatic: found and outlined with no person's help, at a confidence of {nodule.confidence or 0:.2f}.": nodule.is_automatic
+        and not nodule.review,
+        f"A person has {nodule.review} this outline.": nodule.review,
+        "The outline comes from a file, and was only measured here.": not models,
+        f"Look closely: {'; '.join(nodule.cautions)}.": nodule.cautions,
+    }
+    texts = [(_COMMENT, text) for text, applies in comments.items() if applies]
+    texts += [
+        (_TYPE, figures.type + ", calcified" * figures.calcified),
+        (_PLANE, figures.plane),
+        (_LUNG_RADS, nodule.lung_rads),
+    ]
+    texts += [(_PLACE, place)] * (nodule.pleura_mm is not None)
+    group[0].ContentSequence.extend(hd.sr.TextContentItem(name, text, "CONTAINS") for name, text in texts)
     return group
 
 
 def _report(
     seg: hd.seg.Segmentation,
     sources: Mapping[int, Source],
-    nodules: Sequence[Nodule],
+    nodules: Mapping[int, Nodule],
     middles: Sequence[tuple[int, np.ndarray]],
     models: Mapping[str, str],
 ) -> hd.sr.Comprehensive3DSR:
     groups = [
         _group(seg, number, nodule, sources[index], centre_xy, models)
-        for number, (nodule, (index, centre_xy)) in enumerate(zip(nodules, middles, strict=True), start=1)
+        for number, (nodule, (index, centre_xy)) in enumerate(zip(nodules.values(), middles, strict=True), start=1)
     ]
     device = hd.sr.ObserverContext(
         hd.sr.CodedConcept("121007", "DCM", "Device"),

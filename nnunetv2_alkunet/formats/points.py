@@ -13,16 +13,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnunetv2_alkunet.core.errors import AlkunetError
-from nnunetv2_alkunet.core.tables import read_numbers, read_table, read_text
+from nnunetv2_alkunet.core.tables import letters, read_numbers, read_table, read_text
 from nnunetv2_alkunet.formats.luna_tables import AXES, SCAN, scan_of
 from nnunetv2_alkunet.imaging import Grid
 from nnunetv2_alkunet.imaging.geometry import as_points
+from nnunetv2_alkunet.nodules.clicks import clicks_of
 
 MOST_POINTS_A_SCAN = 5000
 _SLICER_FORMS = [(first, *axes) for first in (SCAN, "label") for axes in ("lps", "ras")]
 _SLICER_STATES = ("defined", "selected", "visible", "locked")
 _TEXTS = ("label", "description")
 _FCSV_TEXTS, _FCSV_STATUS, _FCSV_UNPLACED = slice(11, 13), slice(14, 15), (["0"], ["1"], ["3"])
+
+CORRECTIONS = INCLUDE, EXCLUDE = ("include_xyz", "exclude_xyz")
 
 Cells = dict[str, str]
 
@@ -37,17 +40,17 @@ class Coordinates(str, Enum):
             return grid.to_point_mm(points_xyz)
         return points_xyz * (-1, -1, 1) if self is Coordinates.RAS else points_xyz
 
-    def in_scan(self, given_xyz: np.ndarray, grid: Grid, name: str) -> np.ndarray:
+    def in_scan(self, given_xyz: np.ndarray, grid: Grid, name: str, what: str = "point") -> np.ndarray:
         """As LPS millimetres, all inside the scan."""
         if len(given_xyz) > MOST_POINTS_A_SCAN:
             raise AlkunetError(f"{name} has {len(given_xyz)} points. Keep the likeliest {MOST_POINTS_A_SCAN} at most.")
         points_xyz_mm = self.to_lps_mm(given_xyz, grid)
         for number, point_xyz_mm in enumerate(points_xyz_mm):
             if not grid.contains(point_xyz_mm):
-                raise self._outside(number, given_xyz, grid, name)
+                raise self._outside(number, given_xyz, grid, name, what)
         return points_xyz_mm
 
-    def _outside(self, number: int, given_xyz: np.ndarray, grid: Grid, name: str) -> AlkunetError:
+    def _outside(self, number: int, given_xyz: np.ndarray, grid: Grid, name: str, what: str) -> AlkunetError:
         corners_mm = grid.corners_mm()
         spans = zip("xyz", corners_mm.min(0), corners_mm.max(0), strict=True)
         extent = ", ".join(f"{axis} {low:.1f} to {high:.1f}" for axis, low, high in spans)
@@ -57,7 +60,7 @@ class Coordinates(str, Enum):
         else:
             fix = f"Neither {others[0].name} nor {others[1].name} coordinates would fit. Check that it is of this scan."
         return AlkunetError(
-            f"point {number + 1} ({', '.join(f'{value:g}' for value in given_xyz[number])}), read as "
+            f"{what} {number + 1} ({', '.join(f'{value:g}' for value in given_xyz[number])}), read as "
             f"{self.name}, lies outside {name}, whose {' × '.join(map(str, grid.size_xyz))} voxels span "
             f"{extent} mm in LPS. {fix}"
         )
@@ -89,6 +92,38 @@ def read_points(points: ArrayLike | str | Path, coordinates: Coordinates | str |
     if declared not in (None, found.coordinates):
         raise AlkunetError(f"{file} says that its points are {found.coordinates.name}. Leave out --coordinates.")
     return found
+
+
+def with_corrections(points: Points, include: ArrayLike | None, exclude: ArrayLike | None) -> Points:
+    """As cells of each point. For several points, `include` and `exclude` have a list for each."""
+    given_xyz = points.of_scan[None]
+    lists: list[Any] = [
+        [each] if each is not None and len(given_xyz) == 1 and not _is_list_of_lists(each) else each
+        for each in (include, exclude)
+    ]
+    for cells, clicks in zip(points.columns[None], clicks_of(given_xyz, *lists), strict=True):
+        for name, own_xyz in zip(CORRECTIONS, (clicks.include, clicks.exclude), strict=True):
+            cells[name] = " | ".join(" ".join(map(str, point)) for point in own_xyz.tolist())
+    return points
+
+
+def corrections_in(cells: Cells, column: str) -> np.ndarray:
+    """The points (n, 3) of a cell such as `70 78 -193 | 71 75 -190`."""
+    text = next((cell for name, cell in cells.items() if letters(name) == letters(column)), "")
+    points = [point.replace(", ", " ").split() for point in re.split("[|;]", text) if point.strip()]
+    if any(len(point) != 3 for point in points):
+        raise AlkunetError(
+            f"'{text}' in the column {column} is not x, y and z with spaces between. Put | between two points."
+        )
+    numbers = read_numbers([{column: number} for point in points for number in point], [column], "the table of points")
+    return np.reshape(numbers, (-1, 3))
+
+
+def _is_list_of_lists(values: Any) -> bool:
+    try:
+        return np.ndim(values[0]) == 2 or not len(values[0])
+    except (TypeError, IndexError, ValueError):
+        return False
 
 
 def _read_rows(file: Path, declared: Coordinates | None) -> Points:

@@ -126,6 +126,11 @@ class Grid:
         """Fractional indices of LPS points, both of shape (..., 3)."""
         return (np.asarray(point_xyz_mm) - self.origin_xyz_mm) @ self._steps_per_mm.T
 
+    def voxel_at(self, point_xyz_mm: ArrayLike) -> tuple[int, ...]:
+        """The (z, y, x) index of the grid's voxel nearest a point."""
+        index_zyx = np.rint(self.to_index_xyz(point_xyz_mm))[::-1]
+        return tuple(index_zyx.clip(0, np.subtract(self.shape_zyx, 1)).astype(int).tolist())
+
     def corners_mm(self) -> np.ndarray:
         """The centres of the eight corner voxels."""
         return self.to_point_mm(list(product(*((0, size - 1) for size in self.size_xyz))))
@@ -149,6 +154,9 @@ class Grid:
             size_xyz=tuple(int(axis.stop - axis.start) for axis in box[::-1]),
             origin_xyz_mm=tuple(self.to_point_mm([axis.start for axis in box[::-1]]).tolist()),
         )
+
+    def moved(self, shift_xyz_mm: np.ndarray) -> "Grid":
+        return replace(self, origin_xyz_mm=tuple((self.origin_xyz_mm + shift_xyz_mm).tolist()))
 
     def box_around(self, other: "Grid") -> Box | None:
         """The voxels that interpolating at those of `other` can need; None if the two grids lie apart."""

@@ -11,7 +11,7 @@ from nnunetv2_alkunet.imaging.dicom_masks import DICOM_ENDINGS, is_dicom_mask
 from nnunetv2_alkunet.imaging.reading import IMAGE_ENDINGS, PICTURE_ENDINGS, image_name
 from nnunetv2_alkunet.imaging.slicer_segments import SLICER_ENDING, SlicerFile
 
-_SEGMENT = "segment"
+_SEGMENT, CT_FOLDER = "segment", "ct"
 
 
 def find_masks(folder: Path, ending: str | None = None) -> dict[str, Path]:
@@ -43,6 +43,7 @@ def without_copies(files_by_case: dict[str, list[Path]]) -> dict[str, list[Path]
     ledgers: dict[Path, Ledger] = {}
 
     def distinct(files: Sequence[Path]) -> list[Path]:
+        files = [file for file in files if not is_written_ct(file)] or files
         folder = files[0].parent
         ledger = ledgers[folder] = ledgers.get(folder) or Ledger(folder, _SEGMENT)
         if not all(file.parent == folder and file.name in ledger.checksums for file in files):
@@ -50,6 +51,11 @@ def without_copies(files_by_case: dict[str, list[Path]]) -> dict[str, list[Path]
         return [file for file in files if not ledger.owns(file.name)] or [files[0]]
 
     return {case: distinct(files) if files[1:] else files for case, files in files_by_case.items()}
+
+
+def is_written_ct(file: Path) -> bool:
+    """Whether it is a CT that `--with-ct` put beside the masks."""
+    return file.parent.name == CT_FOLDER and is_output_of_segment(file.parent.parent)
 
 
 def is_output_of_segment(folder: Path) -> bool:

@@ -1,5 +1,6 @@
 """Masks: laying them on their scans, and parting them into nodules."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -11,9 +12,10 @@ from nnunetv2_alkunet.core.paths import visible_files
 from nnunetv2_alkunet.imaging.cropping import rearrange
 from nnunetv2_alkunet.imaging.dicom_masks import is_dicom_mask, read_dicom_structures
 from nnunetv2_alkunet.imaging.geometry import Box, Grid, Scan, Volume, nested
+from nnunetv2_alkunet.imaging.mask_files import highest_nodule
 from nnunetv2_alkunet.imaging.reading import PICTURE_ENDINGS, Image, image_name, read_volume
 from nnunetv2_alkunet.imaging.slicer_segments import SlicerFile, on_another_grid
-from nnunetv2_alkunet.imaging.structures import Drawn, Names, Structure, choose
+from nnunetv2_alkunet.imaging.structures import Drawn, Names, Structure, choose, tight_box
 
 MAX_NODULES, MAX_NODULE_ML = 1000, 750
 _HIGHEST_VALUE, _SCALING_ERROR = 2**15 - 1, 0.02
@@ -91,10 +93,32 @@ def read_pieces(
 
     `masks` are one label image, or files of structures. Structures of one file that overlap count as one.
     """
+    return _pieces(_regions(masks, scan, labels, structure), scan.grid, _name(masks[0]))
+
+
+def read_numbered(
+    masks: Sequence[Image], scan: Scan, labels: Sequence[int] = (), structure: Names = None
+) -> dict[int, tuple[Box, Volume]]:
+    """Those pieces, counted from 1. But where each part is named as in `Nodule 3`, it keeps its number and stays whole."""
+    regions, grid = list(_regions(masks, scan, labels, structure)), scan.grid
+    pieces = list(_pieces(regions, grid, _name(masks[0])))
+    is_named = isinstance(masks[0], str | Path) and image_name(Path(masks[0])) and highest_nodule(Path(masks[0]))
+    found = (re.fullmatch(r"'Nodule (\d{1,4})'" + r"|value (\d+)" * bool(is_named), what) for what, _ in regions)
+    numbers = [int(match[match.lastindex or 0]) if match else 0 for match in found]
+    if not all(numbers) or len(set(numbers)) < len(numbers):
+        return dict(enumerate(pieces, start=1))
+    whole = {}
+    for number, (_, (region, marked_zyx)) in sorted(zip(numbers, regions, strict=True)):
+        if tight := tight_box(marked_zyx):
+            whole[number] = nested(region, tight), Volume(marked_zyx[tight], grid.part(nested(region, tight)))
+    return whole
+
+
+def _pieces(regions: Iterable[tuple[str, Drawn]], grid: Grid, name: str) -> Iterator[tuple[Box, Volume]]:
     from scipy import ndimage  # scoring overlap need not wait for it
 
-    grid, name, total = scan.grid, _name(masks[0]), 0
-    for what, (region, marked_zyx) in _regions(masks, scan, labels, structure):
+    total = 0
+    for what, (region, marked_zyx) in regions:
         pieces_zyx, count = ndimage.label(marked_zyx, TOUCHING)
         if (total := total + count) > MAX_NODULES:
             raise AlkunetError(f"{name} holds over {MAX_NODULES} separate pieces. Check that it is of nodules.")

@@ -10,7 +10,7 @@ from skimage.measure import marching_cubes
 
 LUNG_WINDOW_HU = (-1200.0, 300.0)
 REFERENCE_COLOUR, PREDICTION_COLOUR = "#35e0ff", "#ff9d2e"
-_BACKGROUND, _SHADOW = "#14181d", "#7f93a8"
+_BACKGROUND, _SHADOW, _CALIPERS = "#14181d", "#7f93a8", "#0a84ff"
 _SUPERSAMPLING = 2
 _TURN, _TILT = np.radians(30), np.radians(20)
 _LIGHT = np.array([-0.35, -0.45, -0.82])
@@ -24,10 +24,13 @@ def slice_picture(
     *,
     window: tuple[float, float] = LUNG_WINDOW_HU,
     side_px: int = 256,
+    lines_xy: Iterable[np.ndarray] = (),
+    as_jpeg: bool = False,
 ) -> bytes:
     """The slice in grey, with the edge of each (mask, colour) along its voxels' faces.
 
     The first outline is drawn just outside its mask and the others just inside, so that where they agree both show.
+    `lines_xy` are calipers: each has its two ends, in the picture's pixels.
     """
     extent_mm = np.multiply(image_yx.shape, spacing_yx_mm)
     height, width = np.maximum(1, np.round(extent_mm * side_px / extent_mm.max())).astype(int).tolist()
@@ -38,8 +41,14 @@ def slice_picture(
     for index, (mask_yx, colour) in enumerate(outlines):
         inside = np.array(Image.fromarray(mask_yx != 0).resize((width, height), Image.Resampling.NEAREST))
         grow = ndimage.binary_erosion if index else ndimage.binary_dilation
-        pixels[inside ^ grow(inside, np.ones((5, 5), bool))] = ImageColor.getrgb(colour)
-    return _png(Image.fromarray(pixels))
+        pixels[inside ^ grow(inside, np.ones((3, 3) if as_jpeg else (5, 5), bool))] = ImageColor.getrgb(colour)
+    picture = Image.fromarray(pixels)
+    for ends_xy in lines_xy:
+        ImageDraw.Draw(picture).line(ends_xy.ravel().round().tolist(), _CALIPERS, 2)
+    if not as_jpeg:
+        return _png(picture)
+    picture.save(stream := io.BytesIO(), "JPEG", quality=80, subsampling=0)
+    return stream.getvalue()
 
 
 def surface_picture(

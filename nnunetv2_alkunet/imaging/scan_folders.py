@@ -9,6 +9,7 @@ from nnunetv2_alkunet.core.paths import visible_files
 from nnunetv2_alkunet.core.resuming import Ledger
 from nnunetv2_alkunet.imaging.choosing import FoundScan
 from nnunetv2_alkunet.imaging.dicom import find_ct_series
+from nnunetv2_alkunet.imaging.mask_files import is_written_ct
 from nnunetv2_alkunet.imaging.reading import image_name, nothing_found, open_image
 
 
@@ -42,6 +43,7 @@ def _image_files(folder: Path, output: Path) -> dict[Path, str]:
         and not any(part.startswith("superseded_") for part in file.relative_to(folder).parent.parts)
         and inner not in file.parent.resolve().joinpath(file.name).parents
         and not file.name.lower().endswith(".seg.nrrd")
+        and not (is_written_ct(file) and file.parent != folder)
         and file.name not in outputs_in(file.parent)
     }
 

@@ -15,7 +15,7 @@ from nnunetv2_alkunet.datasets.patients import LIDC_PATIENT
 from nnunetv2_alkunet.nodules.intervals import VolumeIntervals
 
 METADATA_KEY, DETECTOR_KEY = "alkunet", "alkunet_detector"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CT_SCHEME = "CTNormalization"
 # Kinds of name that mean the same everywhere: the column of cases.csv that holds each, and its form.
 PUBLIC_NAMES = {
@@ -23,7 +23,7 @@ PUBLIC_NAMES = {
     "lidc_series": ("series_uid", re.compile(r"1\.3\.6\.1\.4\.1\.14519\.5\.2\.1\.6279\.6001\.\d+")),
 }
 DICOM_PATIENTS = "dicom_patients"
-WIDEST_VIEW_MM = 137
+WIDEST_VIEW_MM, THICK_MM = 137, 5.0
 # Version 1 does not say what its intervals were calibrated on. These are the limits of LUNA16's nodules and slices.
 _LIMITS_OF_VERSION_1 = {"range_mm3": [0, 20_000], "thickest_mm": 2.5}
 _ZOOM_OF_VERSION_1 = {"first_steps": [0, 4, 7], "wide_doubt": 25}
@@ -36,7 +36,7 @@ class Zoom:
     Attributes:
         filled_share: a nodule that spans more of a view's side is looked at from further away.
         first_steps: where to start again if nothing is found amid dense tissue. From within, a mass looks like liver.
-        wide_doubt: divides the odds of a nodule from `wide_steps` on. From far away, the heart can look like one.
+        wide_doubt: divides the odds of a nodule from `wide_steps` on. Only models of versions 1 and 2 have one.
     """
 
     factor: float = 1.2
@@ -47,13 +47,10 @@ class Zoom:
     wide_doubt: float = 1.0
 
     @classmethod
-    def suiting(cls, side_mm: float, wide_doubt: float | None = None) -> "Zoom":
-        """For views of that side: out to `WIDEST_VIEW_MM`. Only a model with a `wide_doubt` starts again from afar."""
+    def suiting(cls, side_mm: float, *, from_afar: bool = False) -> "Zoom":
+        """Out to `WIDEST_VIEW_MM`. A model that has seen scans `from_afar` starts there too."""
         most_steps = min(max(round(math.log(WIDEST_VIEW_MM / side_mm, cls.factor)), 2), cls.most_steps)
-        first_steps = [0, most_steps // 2, most_steps - 1] if wide_doubt else [0]
-        return cls(
-            most_steps=most_steps, first_steps=first_steps, wide_steps=most_steps // 2, wide_doubt=wide_doubt or 1
-        )
+        return cls(most_steps=most_steps, first_steps=[0, most_steps // 2, most_steps - 1] if from_afar else [0])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,9 +91,14 @@ class Card(Provenance):
     labels: Mapping[str, Any]
     has_regions: bool = False  # then each logit goes through a sigmoid of its own
     has_presence: bool = False  # the logits' sum round the click says whether a nodule is there
+    takes_corrections: bool = False  # as two more channels
+    level: float = 0.0  # is added to the logits, so that volumes are right on the scan's own grid
+    thick_level: float = 0.0  # is added to that in slices of `THICK_MM`, and in part from half of that on
+    asks_detector: bool = False  # it was trained on whole chests, so the detector may overrule it at a vessel
     lung_masked: bool = False
     scores: Mapping[str, Any] = field(default_factory=dict)
     intervals: VolumeIntervals | None = None
+    quality: Mapping[str, float] | None = None  # the weight of each of `quality.signs_of`
     zoom: Zoom = Zoom()
 
     def to_json(self) -> str:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from nnunetv2_alkunet.core.cells import CELL_SIDE, VIEW_SIDE
+from nnunetv2_alkunet.core.cells import CELL_SIDE, VIEW_SIDE, fitting_mm
 from nnunetv2_alkunet.core.threads import cores
-from nnunetv2_alkunet.imaging import Grid, Volume
+from nnunetv2_alkunet.imaging import Grid, Scan, Volume, crop
 from nnunetv2_alkunet.nodules.candidates import ALL_FLIPS, Candidates, first_look, second_look
 from nnunetv2_alkunet.nodules.detector_card import DetectorCard
 from nnunetv2_alkunet.nodules.model import OnnxFile
@@ -16,7 +16,7 @@ BUILT_IN_DETECTOR = Path(__file__).with_name("built_in_detector.onnx")
 INPUTS = {"volume": CELL_SIDE, "views": VIEW_SIDE}  # of the first and the second look, with the least side of each
 BEYOND_LUNG_MM = 6.0  # the lungs' mask may leave out a nodule on the pleura or in the hilum
 LUNG_MM3_A_LOOK, FEWEST_SEEN_AGAIN, MOST_SEEN_AGAIN = 15_000, 16, 5000
-PROMISING_LOGIT = -1.5
+PROMISING_LOGIT, OPEN_LOGIT = -1.5, 2.0
 
 
 class Detector(OnnxFile):
@@ -42,6 +42,15 @@ class Detector(OnnxFile):
         is_promising = seen.logits > PROMISING_LOGIT
         averaged = second_look(self.second_look, ct, seen[is_promising], ALL_FLIPS)
         return Candidates.joined([averaged, seen[~is_promising]]).distinct()
+
+    def logit_at(self, scan: Scan, centre_xyz_mm: np.ndarray, diameter_mm: float) -> float:
+        """Of a nodule of that size there. It is averaged over the mirrorings only where one look leaves it open."""
+        place = Candidates(centre_xyz_mm[None], np.array([diameter_mm]), np.zeros(1))
+        ct = crop(scan, centre_xyz_mm, size=int(VIEW_SIDE * fitting_mm(place.diameters_mm)[0]) + 4)
+        (logit,) = second_look(self.second_look, ct, place).logits
+        return float(
+            second_look(self.second_look, ct, place, ALL_FLIPS).logits[0] if abs(logit) < OPEN_LOGIT else logit
+        )
 
     def first_look(self, hu: np.ndarray) -> np.ndarray:
         return self._run(0, hu)

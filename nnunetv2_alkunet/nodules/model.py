@@ -2,6 +2,7 @@
 
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 from threading import Lock
@@ -17,6 +18,18 @@ from nnunetv2_alkunet.imaging.lungs import blank, lungs_to_keep
 from nnunetv2_alkunet.nodules.card import CT_SCHEME, DETECTOR_KEY, METADATA_KEY, Card
 
 BUILT_IN = Path(__file__).with_name("built_in.onnx")
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """For each mirroring of a view, each voxel's logit of not being background. `presence` is that of a nodule."""
+
+    each_zyx: np.ndarray
+    presence: float | None
+
+    @property
+    def logits_zyx(self) -> np.ndarray:
+        return self.each_zyx.mean(0)
 
 
 class OnnxFile:
@@ -51,7 +64,7 @@ class ExportedModel(OnnxFile):
         self._lungs: WeakKeyDictionary[Scan, Scan | None] = WeakKeyDictionary()
         self._lock = Lock()
 
-    def view(self, scan: Scan, centre_xyz_mm: np.ndarray, zoom_steps: int = 0) -> Volume:
+    def view(self, scan: Scan, centre_xyz_mm: np.ndarray, zoom_steps: float = 0) -> Volume:
         """A crop as the converter would make it for this model. A scan's lungs are found once, while it is open."""
         spacing_xyz_mm = np.multiply(self.card.spacing_xyz_mm, self.card.zoom.factor**zoom_steps)
         view = crop(scan, centre_xyz_mm, size=self.card.size_xyz, spacing_mm=spacing_xyz_mm)
@@ -75,22 +88,23 @@ class ExportedModel(OnnxFile):
         """(batch, channels, z, y, x) to (batch, heads, z, y, x): the mean of the folds."""
         return self.session.run(None, {"image": np.ascontiguousarray(images, np.float32)})[0]
 
-    def look(self, hu_zyx: np.ndarray, *, mirrored: bool) -> tuple[np.ndarray, float | None]:
-        """Each voxel's probability of not being background, and that of a nodule in the middle, if the model tells."""
+    def look(self, hu_zyx: np.ndarray, click_maps: np.ndarray | None = None, *, mirrored: bool) -> Answer:
+        """A model that takes no corrections is not shown their maps."""
+        channels = np.stack([hu_zyx, *(click_maps if self.card.takes_corrections and click_maps is not None else ())])
         axes = [axis - 3 for axis in self.card.mirror_axes_zyx] if mirrored else []
         # Of three axes' eight mirrorings, the four of an even number still show each axis both ways equally often.
         counts = range(0, len(axes) + 1, 2 if len(axes) == 3 else 1)
         flips = [flip for count in counts for flip in combinations(axes, count)]
 
         def flipped_logits(flip: tuple[int, ...]) -> np.ndarray:
-            return np.flip(self.logits(np.flip(hu_zyx, flip)[None, None])[0], flip)
+            return np.flip(self.logits(np.flip(channels, flip)[None])[0], flip)
 
         with ThreadPoolExecutor(len(flips)) as pool:
-            logits = np.mean(list(pool.map(flipped_logits, flips)), axis=0)
+            logits = np.stack(list(pool.map(flipped_logits, flips)), axis=1)
         self.require_finite(logits)
         odds = logits.max(0) if self.card.has_regions else np.logaddexp.reduce(logits[1:]) - logits[0]
-        presence = float(sigmoid(logits.sum(0)[middle_of(hu_zyx.shape)].mean())) if self.card.has_presence else None
-        return sigmoid(odds), presence
+        presence = float(logits.sum(0).mean(0)[middle_of(hu_zyx.shape)].mean()) if self.card.has_presence else None
+        return Answer(odds + self.card.level, presence)
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:

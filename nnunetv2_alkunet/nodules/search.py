@@ -42,9 +42,15 @@ class Search:
 
 
 def search(
-    detector: Detector, model: ExportedModel, scan: Scan, least_confidence: float, on_step: Callable[[], object]
+    detector: Detector,
+    model: ExportedModel,
+    scan: Scan,
+    least_confidence: float,
+    on_step: Callable[[], object],
+    box: tuple[Volume, Volume] | None = None,
 ) -> Search:
-    ct, lungs = lung_box(scan, source_of(scan))
+    """`box` is what `lung_box` gives, for whoever has it already."""
+    ct, lungs = box or lung_box(scan, source_of(scan))
     on_step()
     candidates = detector.candidates(ct, lungs)
     del ct

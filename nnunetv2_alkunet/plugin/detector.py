@@ -13,10 +13,11 @@ from nnunetv2_alkunet.nodules.candidates import Candidates, Network, first_look,
 from nnunetv2_alkunet.plugin.trainer import nnUNetTrainerALKUNet
 from nnunetv2_alkunet.training.architecture import DETECTOR, describe
 from nnunetv2_alkunet.training.batches import Batch
-from nnunetv2_alkunet.training.detection import EDGE_VOXELS, DetectionBatches, Spot
+from nnunetv2_alkunet.training.detection import DetectionBatches
 from nnunetv2_alkunet.training.detection_loss import DetectionObjective
 from nnunetv2_alkunet.training.devices import mixed_precision, to_device
 from nnunetv2_alkunet.training.recipe import Recipe
+from nnunetv2_alkunet.training.spots import EDGE_VOXELS, Spot
 
 SEARCHES_AT = (0.03, 0.1, 0.2, 0.32, 0.44, 0.56, 0.68, 0.8)  # shares of the run
 MISTAKES_IN_A_CROP, VOXELS_A_MISTAKE = 3, 100_000

@@ -42,6 +42,8 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
     default_recipe: ClassVar[Recipe] = Recipe()
     named: ClassVar[dict[str, int]] = {}  # what the name's endings set, as in _20epochs_width8
     preferred_keywords: ClassVar[dict[str, Any]] = {}  # for ALKU-Net, where the plans give none
+    network_class = architecture.ALKUNET
+    optimizer_class: ClassVar[type[torch.optim.AdamW]] = torch.optim.AdamW
     takes_bfloat16 = False
     _step: Any = None
     _measure: Any = None
@@ -70,7 +72,8 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
         stored = stored_architecture(Path(self.output_folder_base))
         keywords = self.preferred_keywords
         preferred = {key: stored["arch_kwargs"].get(key, keywords[key]) for key in keywords} if stored else keywords
-        self.architecture = architecture.completed(planned["architecture"], preferred)
+        network = stored["network_class_name"] if stored and architecture.is_alkunet(stored) else self.network_class
+        self.architecture = architecture.completed(planned["architecture"], preferred, network)
         if "width" in self.named:
             self.architecture["arch_kwargs"] = {**self.architecture["arch_kwargs"], "width": self.named["width"]}
         self._adopt(recipe)
@@ -151,7 +154,7 @@ class nnUNetTrainerALKUNet(RecoverableTrainer, FeedingTrainer):
         )
 
     def configure_optimizers(self) -> tuple[torch.optim.Optimizer, None]:
-        return make_optimizer(self.network, self.recipe, self.device), None
+        return make_optimizer(self.network, self.recipe, self.device, self.optimizer_class), None
 
     def set_deep_supervision_enabled(self, enabled: bool) -> None:
         """None of this package's networks has any."""

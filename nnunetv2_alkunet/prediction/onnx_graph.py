@@ -10,9 +10,9 @@ from torch import nn
 OPSET = 20  # the first with GELU
 
 
-def to_onnx(network: nn.Module, image_shape: Sequence[int]) -> bytes:
+def to_onnx(network: nn.Module, image_shape: Sequence[int], *, any_channels: bool = False) -> bytes:
     """The graph from "image", (batch, *image_shape), to "logits". The network must be on the CPU."""
-    return traced(network, {"image": (1, *image_shape)}, {"image": [0], "logits": [0]})
+    return traced(network, {"image": (1, *image_shape)}, {"image": [0, 1] if any_channels else [0], "logits": [0]})
 
 
 def traced(network: nn.Module, inputs: Mapping[str, Sequence[int]], free_axes: Mapping[str, Sequence[int]]) -> bytes:

@@ -1,7 +1,7 @@
 """A table of text, and its Markdown and LaTeX forms, in which no cell can be taken for markup."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -63,6 +63,11 @@ class Table:
 
     def _alignment(self) -> str:
         return "".join("l" if column in self.text_columns else "r" for column in range(len(self.header)))
+
+
+def shown(row: Mapping[str, Any], key: str, form: str = "") -> str:
+    """A cell, which is empty if the row has no such value."""
+    return "" if row.get(key) is None else format(row[key], form)
 
 
 def _one_line(text: str) -> str:

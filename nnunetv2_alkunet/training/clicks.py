@@ -1,170 +1,229 @@
-"""Training for clicks: small views round a point that is on a nodule, beside it, or on something else.
-
-A case is a crop round one nodule, so a view without that nodule must be cut from the slab between it and the crop's
-edge, and filled up by reflection. Views of nodules are cut from such slabs too, so that reflection tells nothing.
-"""
+"""Training for clicks: small views round a point that is on a nodule, or on something that is none."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy import ndimage
 from torch import Tensor
 
-from nnunetv2_alkunet.core.errors import AlkunetError
-from nnunetv2_alkunet.imaging.cropping import middle_of
-from nnunetv2_alkunet.training.batches import ResidentBatches
+from nnunetv2_alkunet.core.cells import VIEW_SIDE
+from nnunetv2_alkunet.imaging import Box
+from nnunetv2_alkunet.imaging.masks import TOUCHING
+from nnunetv2_alkunet.training.click_views import against_wall, with_neighbour
 from nnunetv2_alkunet.training.devices import to_device
-from nnunetv2_alkunet.training.intensity import SPACE, degrade
-from nnunetv2_alkunet.training.objective import Objective
-from nnunetv2_alkunet.training.placement import AugmentedSampling, draw_turns
-from nnunetv2_alkunet.training.resident import Placements
-
-LARGEST_CASE_SIDE = 96
-EMPTY_SHARE = 0.27  # of clicks are on no nodule, where the case has room for one
-SLAB_SIDE, THINNEST_SLAB, CLEARANCE = 18, 10, 2  # voxels
-CANDIDATES = 48  # most empty clicks go to the brightest spot among so many: a vessel, a rib or the pleura
-LABEL_CUT = 0.47  # at a half, interpolation would shrink small nodules
-PRESENCE_WEIGHT = 0.1
-LARGE_SHARE = 0.12  # of views go to nodules drawn by their size, since large ones are few and differ most
-FILLED_SHARES = (0.5, 0.85)  # of a view's side that a large nodule spans once it fits: either side of `segment`'s
+from nnunetv2_alkunet.training.intensity import degrade
+from nnunetv2_alkunet.training.placement import draw_turns
+from nnunetv2_alkunet.training.spots import Spot, SpotBatches, drawn, vary_density
+from nnunetv2_alkunet.training.views import View, fill_with_air, hollow, sampled, view_grid
 
 # Each of these is the share of views that it applies to.
-ANYWHERE_INSIDE_SHARE, MISSED_SHARE, SLAB_SHARE, IN_AIR_SHARE = 0.3, 0.1, 0.5, 0.12
-BRIGHTEST_SHARE, EMPTY_ZOOMED_SHARE, FITTED_SHARE = 0.6, 0.12, 0.7
+EMPTY_SHARE, MASS_SHARE, HAZE_SHARE, PAIR_SHARE, LARGE_SHARE, FAINT_SHARE = 0.19, 0.07, 0.04, 0.04, 0.13, 0.07
+MISSED_SHARE, HOLLOWED_SHARE = 0.05, 0.05
+ANYWHERE_SHARES, FITTED_SHARES = (0.15, 0.45), (0.9, 0.35)  # of small and large nodules; of centred views and others
+WALLED_SHARE, IN_AIR_SHARE, DENSER_SHARE, THICKENED_SHARE = 0.06, 0.2, 0.15, 0.18
+IN_SCAN_SHARE, FROM_AFAR_SHARE, WIDER_SHARE, MEDIAL_SHARE = 0.5, 0.2, 0.25, 0.5
+
 MISS_VOXELS, JITTER_VOXELS = 2.5, 0.6  # standard deviations
-
-
-class ClickObjective(Objective):
-    """Dice + cross-entropy for the outline, and cross-entropy for whether a nodule lies at the click at all.
-
-    The softmax sees only the difference of the two logits. Their sum is free, and its mean round the click is trained
-    as the logit of presence. So doubt about a faint nodule does not shrink its outline.
-    """
-
-    def forward(self, logits: Tensor, target: Tensor) -> Tensor:
-        middle = (slice(None), slice(None), *middle_of(logits.shape[2:]))
-        presence = logits[middle].float().sum(1).mean(SPACE)
-        present = target[middle].flatten(1).amax(1).float()
-        return super().forward(logits, target) + PRESENCE_WEIGHT * F.binary_cross_entropy_with_logits(presence, present)
+FILLED_SHARES = (0.55, 0.82)  # of a view's side that a large nodule spans once it fits: either side of `segment`'s
+MASS_FILLED_SHARES, MASS_STEPS, HAZE_STEPS = (0.45, 0.85), (1.0, 3.2), (1.0, 1.8)
+FAINT_HU, SMALLEST_DONOR_VOXELS, SMALLEST_HOLLOWED_VOXELS, MOST_HOSTS = -500, 10.0, 10, 4
+PAIR_DISTANCES = (1.1, 1.6)  # between two centres, in sums of the radii
+CANDIDATES, CLEARANCE_VOXELS, INSET_VOXELS = (2, 30, 150, 600), 4, 8
+LARGE_VOXELS, PROMINENCE_VOXELS, WIDER_STEPS = 14, (3, 3, 7), (1.0, 1.8)
+COARSE_VOXELS, PARENCHYMA_HU, WALL_HU = 4, (-960, -550), -150
 
 
 @dataclass(frozen=True)
-class Views:
-    """Voxel d from view k's click is `click + matrix[k] @ d` of its case, reflected into `low_zyx` to `high_zyx`."""
+class _Shape:
+    """A nodule's own voxels: a mask in `box` of its case."""
 
-    case: np.ndarray
-    candidates_zyx: np.ndarray  # (n, CANDIDATES, 3): the click is the one that stands out most
-    matrix: np.ndarray
-    low_zyx: np.ndarray
-    high_zyx: np.ndarray
-    in_air: np.ndarray  # these views have air in place of the reflection, as at a scan's end
+    box: Box
+    mask: Tensor
+    voxels_zyx: np.ndarray
+    mean_hu: float
+
+    @property
+    def extent(self) -> int:
+        return int(np.ptp(self.voxels_zyx, axis=0).max()) + 1
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClickBatches(ResidentBatches):
-    """Batches of views like those that `segment` cuts."""
+class ClickBatches(SpotBatches):
+    """Views like those that `segment` cuts, with the click at voxel 16. Only the nodule at the click is labelled."""
 
-    air: float  # its value after normalisation
+    window_hu: tuple[float, float]
 
     def make(self, first: int, length: int, size_zyx: Sequence[int]) -> tuple[Tensor, Tensor]:
         rng = np.random.default_rng([*self.seed, 0, first])
-        case, areas = self._cases_of(first, length).ravel(), (np.ptp(self._boxes_zyx, axis=1).max(1) + 1.0) ** 2
-        by_size = rng.choice(len(areas), len(case), p=areas / areas.sum())
-        case = np.where(rng.random(len(case)) < LARGE_SHARE, by_size, case)
-        images, labels = self.cut(self.draw(case, size_zyx, rng), size_zyx)
-        if isinstance(self.sampling, AugmentedSampling):
-            degrade(images, rng)
-        return images, labels
+        shares = {
+            self._of_no_nodule: EMPTY_SHARE,
+            self._of_mass: MASS_SHARE,
+            self._of_haze: HAZE_SHARE,
+            self._of_pair: PAIR_SHARE,
+            lambda rng: self._of_nodule(rng, self._diameters**2): LARGE_SHARE,
+            lambda rng: self._of_nodule(rng, self._faintness): FAINT_SHARE,
+        }
+        makers = [*shares, self._of_nodule]
+        views = [makers[kind](rng) for kind in self._kinds([*shares.values()], length, rng)]
+        hu, masks = (torch.stack(each)[:, None] for each in zip(*((v.hu, v.labels) for v in views), strict=True))
+        if self._is_augmented:
+            vary_density(hu, rng, DENSER_SHARE)
+            degrade(hu, rng, unit=self.deviation_hu, thickened_share=THICKENED_SHARE)
+        # Interpolation has blurred the masks. Their edge is put a little outside the half, or small ones would shrink.
+        return (hu.clamp(*self.window_hu) - self.mean_hu) / self.deviation_hu, (3 * masks - 0.9).clamp(0, 1)
 
-    def draw(self, case: np.ndarray, size_zyx: Sequence[int], rng: np.random.Generator) -> Views:
-        count, rows = len(case), np.arange(len(case))
-        first, last = self._boxes_zyx[case].transpose(1, 0, 2)
-        low, high = np.zeros((count, 3)), self.cases.shape_zyx[case] - 1.0
+    def _of_nodule(self, rng: np.random.Generator, weights: np.ndarray | None = None) -> View:
+        """A large one is first seen too close, and then from far enough to fit."""
+        index = drawn(np.ones(len(self.nodules)) if weights is None else weights, rng)
+        fitting = max(self._shapes[index].extent / VIEW_SIDE / rng.uniform(*FILLED_SHARES), 1)
+        anywhere = rng.random() < ANYWHERE_SHARES[self._shapes[index].extent >= LARGE_VOXELS]
+        view = self._cut_nodule(index, fitting if rng.random() < FITTED_SHARES[anywhere] else 1, rng, anywhere=anywhere)
+        if self._is_augmented and view.diameter >= SMALLEST_HOLLOWED_VOXELS and rng.random() < HOLLOWED_SHARE:
+            hollow(view, rng)
+        return view
 
-        def some(share: float) -> np.ndarray:
-            return rng.random(count) < share
+    def _of_pair(self, rng: np.random.Generator) -> View:
+        own, other = self._of_nodule(rng, self._diameters), drawn(self._diameters, rng)
+        direction = rng.normal(size=3)
+        distance = rng.uniform(*PAIR_DISTANCES) * (own.diameter + self._diameters[other]) / 2
+        offset_zyx = own.offset_zyx + distance * direction / np.linalg.norm(direction)
+        if np.linalg.norm(offset_zyx) < self._diameters[other] / 2 + 2:
+            return own  # the click would be on the other
+        return with_neighbour(own, self._cut_nodule(other, 1, rng, offset_zyx=offset_zyx))
 
-        # On a nodule: its centre, as after re-centring, or any of its voxels, or a miss.
-        inside = np.array([rng.choice(self.cases.foreground_zyx[each][0]) for each in case])
-        click = np.where(some(ANYWHERE_INSIDE_SHARE)[:, None], inside, (first + last) / 2)
-        offsets = rng.normal(size=(count, 3)) * np.where(some(MISSED_SHARE), MISS_VOXELS, JITTER_VOXELS)[:, None]
-        click = np.rint(click + offsets)
+    def _of_haze(self, rng: np.random.Generator) -> View:
+        return self._of_mass(rng, as_haze=True)
 
-        # The slab lies across one axis: beyond the nodule for an empty click, and else round it.
-        axis, above = rng.integers(3, size=count), some(0.5)
-        before, after, end = first[rows, axis] - CLEARANCE, last[rows, axis] + CLEARANCE, high[rows, axis]
-        empty = some(EMPTY_SHARE) & (np.where(above, end - after, before) >= THINNEST_SLAB)
-        start = click[rows, axis] - rng.integers(CLEARANCE, SLAB_SIDE - CLEARANCE, count, endpoint=True)
-        round_it = np.minimum(start, before).clip(0), np.maximum(start + SLAB_SIDE, after).clip(max=end)
-        beyond_it = np.where(above, after, 0), np.where(above, end, before)
-        slab = np.where(empty, beyond_it, np.where(some(SLAB_SHARE), round_it, (0 * end, end)))
-        low[rows, axis], high[rows, axis] = slab
+    def _of_mass(self, rng: np.random.Generator, *, as_haze: bool = False) -> View:
+        """Real masses are few. So a nodule is pasted into a scan's view from afar, where it stands for one."""
+        is_donor = self._diameters >= min(SMALLEST_DONOR_VOXELS, self._diameters.max())
+        if not self.lungs:
+            return self._of_nodule(rng, self._faintness if as_haze else is_donor)
+        index = drawn(is_donor * self._diameters, rng)
+        fitting = self._shapes[index].extent / VIEW_SIDE / rng.uniform(*MASS_FILLED_SHARES)
+        nodule = self._cut_nodule(index, fitting, rng, anywhere=rng.random() < ANYWHERE_SHARES[1])
+        for _ in range(MOST_HOSTS):
+            case, centres_zyx, depths = self.lungs[rng.integers(len(self.lungs))]
+            step = rng.uniform(*(HAZE_STEPS if as_haze else MASS_STEPS))
+            depth = step * nodule.diameter / 2 * rng.uniform(0.5, 2.5 if as_haze else 1.3)
+            suits = np.abs(depths - min(depth, depths.max())) <= COARSE_VOXELS
+            medial = suits & (np.abs(centres_zyx[:, 2] / self.cases.shape_zyx[case, 2] - 0.5) < 0.2)
+            centre_zyx = centres_zyx[drawn(medial if medial.any() and rng.random() < MEDIAL_SHARE else suits, rng)]
+            matrix = step * self._turn(rng)
+            host = self._cut(Spot(case, centre_zyx - matrix @ nodule.offset_zyx, 0), matrix, rng)
+            if view := against_wall(nodule, host, rng, as_haze=as_haze):
+                return view
+        return self._of_nodule(rng, is_donor)
 
-        inset = (high - low) // 4
-        inset[rows, axis] = CLEARANCE
-        anywhere = np.rint(rng.uniform(low + inset, np.maximum(high - inset, low + inset), (CANDIDATES, count, 3)))
-        anywhere = np.where(some(BRIGHTEST_SHARE)[:, None], anywhere, anywhere[0])
-        candidates = np.where(empty[:, None], anywhere, click).transpose(1, 0, 2)
+    def _of_no_nodule(self, rng: np.random.Generator) -> View:
+        """Mostly on what stands out among some candidates: a vessel, a rib or the pleura."""
+        in_scan = bool(self.lungs) and rng.random() < IN_SCAN_SHARE
+        count, step = (
+            rng.choice(CANDIDATES),
+            rng.uniform(*WIDER_STEPS) if in_scan and rng.random() < WIDER_SHARE else 1.0,
+        )
+        if in_scan:
+            case, centres_zyx, _ = self.lungs[rng.integers(len(self.lungs))]
+            candidates_zyx = centres_zyx[rng.integers(len(centres_zyx), size=count)] + rng.uniform(-2, 2, (count, 3))
+        else:
+            case = int(rng.integers(len(self.cases)))
+        shape_zyx = self.cases.shape_zyx[case]
+        if in_scan and rng.random() < FROM_AFAR_SHARE:
+            step, candidates_zyx = rng.uniform(*MASS_STEPS), shape_zyx * rng.uniform(0.15, 0.85, (min(count, 12), 3))
+        elif not in_scan:
+            inset = np.minimum(INSET_VOXELS, shape_zyx // 4)
+            candidates_zyx = rng.uniform(inset, shape_zyx - 1 - inset, (count, 3))
+        candidates_zyx = np.rint(candidates_zyx).clip(0, shape_zyx - 1).astype(int)
+        (image,), labels = self.cases.whole(case)
+        around = np.vstack([np.zeros(3), np.eye(3), -np.eye(3)]) * round(rng.choice(PROMINENCE_VOXELS) * step)
+        z, y, x = to_device((candidates_zyx[:, None] + around).clip(0, shape_zyx - 1).astype(int), image.device).unbind(
+            2
+        )
+        prominence = image[z[:, 0], y[:, 0], x[:, 0]] - image[z[:, 1:], y[:, 1:], x[:, 1:]].mean(1)
+        for centre_zyx in candidates_zyx[prominence.argsort(descending=True).cpu().numpy()]:
+            near = tuple(slice(max(at - CLEARANCE_VOXELS, 0), at + CLEARANCE_VOXELS + 1) for at in centre_zyx)
+            if not (labels[near] > 0).any():
+                return self._cut(Spot(case, centre_zyx, 0), step * self._turn(rng), rng)
+        return self._of_nodule(rng)
 
-        # A large nodule is first seen too close, and then from far enough to fit. What is no nodule may be, too.
-        fitting = (((last - first + 1) / size_zyx).max(1) / rng.uniform(*FILLED_SHARES, count)).clip(1)
-        empty_zoom = np.where(some(EMPTY_ZOOMED_SHARE), rng.uniform(1, 2, count), 1)
-        zoom = np.where(empty, empty_zoom, np.where(some(FITTED_SHARE), fitting, 1))
-        matrix = zoom[:, None, None] * np.eye(3)
-        if isinstance(self.sampling, AugmentedSampling):
-            matrix = matrix @ draw_turns(count, rng)
-        return Views(case, candidates, matrix, low, high, some(IN_AIR_SHARE))
+    def _cut_nodule(
+        self,
+        index: int,
+        step: float,
+        rng: np.random.Generator,
+        *,
+        anywhere: bool = False,
+        offset_zyx: np.ndarray | None = None,
+    ) -> View:
+        """At its centre, as after re-centring, or at any of its voxels, or at a miss; or with its centre at an offset."""
+        spot, shape, matrix = self.nodules[index], self._shapes[index], step * self._turn(rng)
+        click_zyx = rng.choice(shape.voxels_zyx) if anywhere else spot.centre_zyx
+        click_zyx = click_zyx + step * rng.normal(0, MISS_VOXELS if rng.random() < MISSED_SHARE else JITTER_VOXELS, 3)
+        click_zyx = np.rint(click_zyx if offset_zyx is None else spot.centre_zyx - matrix @ offset_zyx)
+        view = self._cut(replace(spot, diameter=shape.extent), matrix, rng, click_zyx)
+        corner_zyx = np.array([side.start for side in shape.box])
+        grid, _ = view_grid(shape.mask, matrix, _middle(click_zyx - corner_zyx, matrix), reflected=False)
+        inverse = np.linalg.inv(matrix)
+        diameter = spot.diameter * float(np.cbrt(abs(np.linalg.det(inverse))))
+        return View(view.hu, sampled(shape.mask[None], grid, matrix), inverse @ (spot.centre_zyx - click_zyx), diameter)
 
-    def cut(self, views: Views, size_zyx: Sequence[int]) -> tuple[Tensor, Tensor]:
-        """Images (n, 1, *size) and labels (n, 1, *size), with the click at voxel `size // 2`."""
-        device = self.cases.device
-        sources = self._stack.index_select(0, to_device(views.case, device))
-        click = _most_prominent(sources[:, :1], to_device(views.candidates_zyx, device))
-        steps = torch.cartesian_prod(*(torch.arange(side, device=device) - side // 2 for side in size_zyx)).float()
-        low, span = (to_device(each[:, None], device) for each in (views.low_zyx, views.high_zyx - views.low_zyx))
-        offset = steps @ to_device(views.matrix, device).mT + (click - low)
-        values = _sampled(sources, low + span - (offset.remainder(2 * span) - span).abs())
-        air = ((offset < -0.5) | (offset > span + 0.5)).any(2) & to_device(views.in_air[:, None], device)
-        images, labels = torch.where(air, self.air, values[:, 0]), (values[:, 1] > LABEL_CUT) & ~air
-        return images.view(-1, 1, *size_zyx), labels.view(-1, 1, *size_zyx).to(torch.int16)
+    def _cut(
+        self, spot: Spot, matrix: np.ndarray, rng: np.random.Generator, click_zyx: np.ndarray | None = None
+    ) -> View:
+        walls = self._walls(spot, spot.diameter / 2, rng, WALLED_SHARE)
+        image = self.cases.whole(spot.case)[0][(slice(None), *walls)]
+        click_zyx = (spot.centre_zyx if click_zyx is None else click_zyx) - [side.start for side in walls]
+        grid, beyond = view_grid(image[0], matrix, _middle(click_zyx, matrix))
+        hu = self.hu_of(sampled(image, grid, matrix))
+        if rng.random() < IN_AIR_SHARE:
+            fill_with_air(hu, beyond)
+        return View(hu, torch.zeros_like(hu), np.zeros(3))
+
+    def _turn(self, rng: np.random.Generator) -> np.ndarray:
+        return draw_turns(1, rng)[0] if self._is_augmented else np.eye(3)
 
     @cached_property
-    def _stack(self) -> Tensor:
-        """(cases, image and mask, z, y, x), each case from the corner on."""
-        size = self.cases.shape_zyx.max(0)
-        if size.max() > LARGEST_CASE_SIDE:
-            raise AlkunetError(
-                f"training for clicks needs crops of up to {LARGEST_CASE_SIDE} voxels a side round one nodule each, "
-                f"and these cases have up to {size.max()}: convert the dataset without --whole-scans"
+    def _shapes(self) -> list[_Shape]:
+        """In the order of `nodules`. Each mask has a frame of zeros."""
+        shapes = []
+        for case in range(len(self.cases)):
+            (image,), labels = self.cases.whole(case)
+            pieces_zyx, _ = ndimage.label(labels.cpu().numpy() == 1, TOUCHING)
+            for number, box in enumerate(ndimage.find_objects(pieces_zyx), 1):
+                mask = torch.from_numpy(pieces_zyx[box] == number).to(image.device)
+                voxels_zyx = np.argwhere(pieces_zyx[box] == number) + [side.start for side in box]
+                framed = tuple(slice(side.start - 1, side.stop + 1) for side in box)
+                mean_hu = float(self.hu_of(image[box][mask].mean()))
+                shapes.append(_Shape(framed, F.pad(mask.float(), (1,) * 6), voxels_zyx, mean_hu))
+        return shapes
+
+    @cached_property
+    def _faintness(self) -> np.ndarray:
+        """Weights that favour ground glass. Small solid nodules are faint too, by blur."""
+        return np.array([1e-6 + (shape.mean_hu < FAINT_HU) for shape in self._shapes]) * self._diameters
+
+    @cached_property
+    def lungs(self) -> list[tuple[int, np.ndarray, np.ndarray]]:
+        """For each roomy case: places (n, 3) in its lung and far from its nodules, and their depths from thick tissue."""
+        lungs = []
+        for case in np.flatnonzero(self._is_roomy).tolist():
+            image, labels = self.cases.whole(case)
+            hu = self.hu_of(F.avg_pool3d(image, COARSE_VOXELS))[0].cpu().numpy()
+            marked = F.max_pool3d((labels == 1).float()[None], COARSE_VOXELS)[0].cpu().numpy() > 0
+            is_lung = (hu > PARENCHYMA_HU[0]) & (hu < PARENCHYMA_HU[1])
+            is_lung = ndimage.binary_closing(ndimage.binary_opening(is_lung), iterations=4) & ~ndimage.binary_dilation(
+                marked, iterations=8
             )
-        stack = torch.empty(len(self.cases), 2, *size, device=self.cases.device)
-        for start in range(0, len(stack), 64):
-            case = np.arange(start, min(start + 64, len(stack)))
-            whole = Placements(case, np.tile((size - 1) / 2, (len(case), 1)), np.tile(np.eye(3), (len(case), 1, 1)))
-            images, labels = self.cases.cut(whole, size.tolist())
-            stack[start : start + 64] = torch.cat([images, labels > 0], dim=1)
-        return stack
-
-    @cached_property
-    def _boxes_zyx(self) -> np.ndarray:
-        """(cases, first and last voxel of the nodule, 3)."""
-        if lacking := sum(not classes for classes in self.cases.foreground_zyx):
-            raise AlkunetError(f"training for clicks needs a nodule in each case, and {lacking} have none: remove them")
-        return np.array([(voxels.min(0), voxels.max(0)) for voxels, *_ in self.cases.foreground_zyx])
+            depths = COARSE_VOXELS * (ndimage.distance_transform_edt(~ndimage.binary_opening(hu > WALL_HU)) - 0.5)
+            if is_lung.any():
+                lungs.append((case, (np.argwhere(is_lung) + 0.5) * COARSE_VOXELS, depths[is_lung]))
+        return lungs
 
 
-def _sampled(sources: Tensor, index_zyx: Tensor) -> Tensor:
-    """Sources (n, channels, z, y, x) at positions (n, m, 3), trilinearly: (n, channels, m)."""
-    grid = (index_zyx * to_device(2 / (np.array(sources.shape[2:]) - 1), sources.device) - 1).flip(2)
-    return F.grid_sample(sources, grid[:, None, None], padding_mode="border", align_corners=True)[:, :, 0, 0]
-
-
-def _most_prominent(images: Tensor, candidates_zyx: Tensor) -> Tensor:
-    """Of each image's candidates, the one that is brightest against points three voxels away: (n, 1, 3)."""
-    star = to_device(np.vstack([np.zeros(3), 3 * np.eye(3), -3 * np.eye(3)]), images.device)
-    values = _sampled(images, (candidates_zyx[:, :, None] + star).flatten(1, 2)).view(len(images), -1, len(star))
-    best = (values[:, :, 0] - values[:, :, 1:].mean(2)).argmax(1)
-    return candidates_zyx.take_along_dim(best[:, None, None], dim=1)
+def _middle(click_zyx: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """A view's middle lies half a voxel before its click."""
+    return click_zyx - matrix.sum(1) / 2

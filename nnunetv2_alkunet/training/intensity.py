@@ -65,7 +65,9 @@ def apply_changes(images: Tensor, changes: Sequence[Change]) -> None:
             volumes.index_copy_(0, rows, change.transform(volumes.index_select(0, rows), change.parameters))
 
 
-def degrade(images: Tensor, rng: np.random.Generator, *, unit: float = 1.0) -> None:
+def degrade(
+    images: Tensor, rng: np.random.Generator, *, unit: float = 1.0, thickened_share: float = THICKENED_SHARE
+) -> None:
     """In place: thick slices, a softer kernel, and noise, which the window cuts off as it does real noise.
 
     `unit` is the plans' deviation in the images' own units.
@@ -74,7 +76,7 @@ def degrade(images: Tensor, rng: np.random.Generator, *, unit: float = 1.0) -> N
     noise = partial(add_noise, source=torch.Generator(images.device).manual_seed(int(rng.integers(2**63))))
     changes = []
     for transform, share, parameters in (
-        (thicken_slices, THICKENED_SHARE, np.column_stack([rng.uniform(2, 5, count), rng.random(count)])),
+        (thicken_slices, thickened_share, np.column_stack([rng.uniform(2, 5, count), rng.random(count)])),
         (blur, BLURRED_SHARE, rng.uniform(0.4, 0.8, (count, 1)).repeat(3, axis=1)),
         (noise, NOISY_SHARE, unit * rng.uniform(0, 0.25, count)),
     ):

@@ -15,8 +15,10 @@ MAX_GRADIENT_NORM = 12  # nnU-Net's
 FIRST_SCALE, LARGEST_SCALE, STEPS_TO_DOUBLE = 2.0**14, 2.0**20, 500
 
 
-def make_optimizer(network: nn.Module, recipe: Recipe, device: torch.device) -> torch.optim.AdamW:
-    optimizer = torch.optim.AdamW(
+def make_optimizer(
+    network: nn.Module, recipe: Recipe, device: torch.device, kind: type[torch.optim.AdamW] = torch.optim.AdamW
+) -> torch.optim.AdamW:
+    optimizer = kind(
         network.parameters(),
         lr=torch.tensor(recipe.learning_rate, device=device),  # a tensor, so that a recorded step sees it change
         betas=(0.9, recipe.second_moment_decay),

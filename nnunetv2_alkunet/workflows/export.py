@@ -12,7 +12,8 @@ from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.files import read_json
 from nnunetv2_alkunet.core.outputs import Outputs
 from nnunetv2_alkunet.core.tables import write_table
-from nnunetv2_alkunet.export import detector, validation
+from nnunetv2_alkunet.datasets.description import NATIVE
+from nnunetv2_alkunet.export import calibration, detector, validation
 from nnunetv2_alkunet.export.graph import to_graph, with_card
 from nnunetv2_alkunet.export.training_data import TrainingData, origin_of
 from nnunetv2_alkunet.formats.luna_tables import candidate_rows
@@ -21,6 +22,8 @@ from nnunetv2_alkunet.nodules.detector_card import DetectorCard
 from nnunetv2_alkunet.nodules.model import ExportedModel
 from nnunetv2_alkunet.prediction.models import find_checkpoints, is_detector
 from nnunetv2_alkunet.training.checkpoints import FINAL
+
+_CROPS_FOR_LEVELS = 200
 
 
 def export(
@@ -33,7 +36,6 @@ def export(
     cross_validate: bool = False,
     half: bool = False,
     credit: str | None = None,
-    wide_doubt: float | None = None,
     overwrite: bool = False,
 ) -> Card | DetectorCard:
     """Write the mean of a model's folds as an ONNX graph from HU to logits, checked against PyTorch.
@@ -42,11 +44,10 @@ def export(
         folds: by default all numbered folds that are finished, or else fold `all`.
         dataset: the raw dataset that it was trained on; by default the one in `nnUNet_raw`, if it is there.
         cross_validate: click on each numbered fold's held-out nodules as `segment` would. That gives the card's
-            scores, the volume intervals, and `<output>_cases.csv`. A detector searches the held-out cases instead. That
+            scores, its calibration, and `<output>_cases.csv`. A detector searches the held-out cases instead. That
             gives its calibration and threshold, and their candidates in that table.
         half: store the weights as float16, which halves the file. It still computes in float32.
         credit: for the training data, shown in each report; by default `reference` in dataset.json.
-        wide_doubt: look for masses from further away too, and divide the odds of what is seen from there by this.
 
     >>> export(model_folder, "model.onnx").folds
     ['0']
@@ -59,18 +60,18 @@ def export(
         raise AlkunetError(f"{output} exists. Choose another name, or pass --overwrite.")
     outputs = Outputs(output.parent, output.name)
     outputs.check([table.name] * cross_validate, overwrite=overwrite)
-    if wide_doubt is not None and not wide_doubt >= 1:
-        raise AlkunetError(f"--wide-doubt divides odds, so it must be 1 or more, not {wide_doubt}.")
     files = find_checkpoints(model_dir, folds, checkpoint)
-    options: dict[str, Any] = {"half": half, "wide_doubt": wide_doubt}
-    graph, card, data = exported(files, dataset, needs_dataset=cross_validate, **options)
+    graph, card, data = exported(files, dataset, needs_dataset=cross_validate, half=half)
     card, rows = replace(card, credit=credit or card.credit), []
     if data and cross_validate and isinstance(card, DetectorCard):
         card, found = detector.cross_validate(card, _numbered_folds(model_dir, checkpoint), data, half=half)
         rows = candidate_rows(found)
     elif data and cross_validate and isinstance(card, Card):
-        rows = _cross_validate(_numbered_folds(model_dir, checkpoint), data, **options)
-        card = replace(card, scores=validation.summarise(rows), intervals=validation.calibrate(rows))
+        levels, rows = _cross_validate(_numbered_folds(model_dir, checkpoint), data, half=half)
+        scores, quality, intervals = (
+            each(rows) for each in (calibration.summarise, calibration.quality_from, calibration.intervals_from)
+        )
+        card = replace(card, **levels, scores=scores, quality=quality, intervals=intervals)
     with outputs.writing():
         (outputs.staged / output.name).write_bytes(with_card(graph, card))
         if rows:
@@ -85,15 +86,12 @@ def exported(
     *,
     needs_dataset: bool = False,
     half: bool = False,
-    wide_doubt: float | None = None,
 ) -> tuple[Any, Card | DetectorCard, TrainingData | None]:
     """The graph of these checkpoints, its card with all that is known without cross-validating, and their dataset."""
     card: Card | DetectorCard
     if not is_detector(files[0]):
-        graph, card = to_graph(files, half=half, wide_doubt=wide_doubt)
+        graph, card = to_graph(files, half=half)
         card = replace(card, scores=_stored_scores(files[0].parent.parent))
-    elif wide_doubt:
-        raise AlkunetError("--wide-doubt is for a model that outlines, and this is a detector. Leave it out.")
     else:
         graph, card = detector.to_graph(files, half=half)
     if data := TrainingData.find(card.name.split("/")[0], dataset, required=needs_dataset):
@@ -134,21 +132,21 @@ def _numbered_folds(model_dir: Path, checkpoint: str) -> list[Path]:
     return files
 
 
-def _cross_validate(files: Sequence[Path], data: TrainingData, **options: Any) -> list[validation.Row]:
-    data.require_crops()
+def _cross_validate(
+    files: Sequence[Path], data: TrainingData, *, half: bool
+) -> tuple[dict[str, Any], list[validation.Row]]:
+    """The folds' mean levels, and a row for each held-out crop. A fold's levels come from its own training crops."""
     rows: list[validation.Row] = []
-    for file, cases in {file: data.held_out(file) for file in files}.items():
-        graph, card = to_graph([file], **options)
-        needs_masking = card.lung_masked and not data.is_lung_masked
-        model = ExportedModel(with_card(graph, replace(card, lung_masked=needs_masking)))
+    levels = []
+    for file, cases in {file: data.crops_among(data.held_out(file)) for file in files}.items():
+        graph, card = to_graph([file], half=half)
+        model = ExportedModel(with_card(graph, replace(card, lung_masked=card.lung_masked and not data.is_lung_masked)))
         model.require_plain_ct()
-        (fold,) = model.card.folds
+        (fold,), seen = card.folds, data.crops_among(sorted(data.trained_on(file)))
+        some = seen[:: len(seen) // _CROPS_FOR_LEVELS + 1] if (data.folder / NATIVE).is_dir() else []
+        levels.append(calibration.levels_for(model, (validation.Crop.read(data, case) for case in some)))
+        model.card = replace(model.card, **levels[-1])  # type: ignore[arg-type]
         for case in tqdm(cases, f"fold {fold}", leave=False, unit="case", disable=None):
-            image, reference = validation.read_case(data.folder, case, data.file_ending)
-            click_xyz_mm = validation.central_click(reference)
-            row = {"case": case, "fold": fold, **validation.score_click(model, image, reference, click_xyz_mm)}
-            row |= {"reference_mm3": data.volume_mm3(case, reference), "slice_mm": data.slice_mm(case, reference)}
-            rows.append(
-                row | {validation.THICK_VOLUME: validation.thick_volume_mm3(model, image, click_xyz_mm, len(rows))}
-            )
-    return rows
+            scores = validation.score_crop(model, validation.Crop.read(data, case))
+            rows.append({"case": case, "patient": data.patient(case), "fold": fold, **scores})
+    return {name: round(float(np.mean([each[name] for each in levels])), 2) for name in levels[0]}, rows

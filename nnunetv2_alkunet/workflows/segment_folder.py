@@ -1,8 +1,9 @@
-"""The folder that `segment` writes: each scan's label images, and one table and report for all its scans."""
+"""The folder that `segment`, `measure`, `track` and `view` write: each scan's label images, one table and one report."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,18 @@ from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.outputs import Outputs
 from nnunetv2_alkunet.core.paths import require_utf8_name
 from nnunetv2_alkunet.core.tables import write_table
+from nnunetv2_alkunet.formats import growth_table
 from nnunetv2_alkunet.formats.luna_tables import CANDIDATE_COLUMNS, candidate_rows
 from nnunetv2_alkunet.formats.nodule_table import DETECTOR, IDENTITY, Row, click_of, identity_of, with_columns
 from nnunetv2_alkunet.formats.slicer import write_seg_nrrd
 from nnunetv2_alkunet.imaging import DicomSeries, Grid, Scan, Volume, slice_thickness_mm, write_volume
+from nnunetv2_alkunet.imaging.mask_files import CT_FOLDER
 from nnunetv2_alkunet.nodules.card import Card
 from nnunetv2_alkunet.nodules.nodule import Nodule
 from nnunetv2_alkunet.report.nodules import NoduleReport, pictures_at, pictures_of
 from nnunetv2_alkunet.workflows.segment_inputs import Task
 
-TABLE, REPORT, CANDIDATES = "nodules.csv", "report.html", "candidates.csv"
+TABLE, REPORT, CANDIDATES, GROWTH = "nodules.csv", "report.html", "candidates.csv", "growth.csv"
 _IMAGES, _DICOM = (".nii.gz", ".seg.nrrd"), (".seg.dcm", ".sr.dcm")
 _SUMMARY = "/"  # the key of the table and the report, which no scan can have
 _SIDE_BY_SIDE_BYTES = 2**27  # each writer takes a copy of the labels
@@ -34,20 +37,30 @@ class SegmentFolder:
     """
 
     def __init__(
-        self, folder: Path, tasks: Sequence[Task], inputs: Sequence[Path], *, overwrite: bool, identify: bool
+        self,
+        folder: Path,
+        tasks: Sequence[Task],
+        inputs: Sequence[Path],
+        *,
+        overwrite: bool,
+        identify: bool,
+        with_ct: bool = False,
+        with_candidates: bool = False,
+        with_growth: bool = False,
     ) -> None:
-        self.identify = identify
+        self.identify, self.with_ct = identify, with_ct
         self._outputs = Outputs(folder, "segment", [*inputs, *(file for task in tasks for file in task.scan.files)])
         self._stems, self._report = [task.scan.stem for task in tasks], NoduleReport()
-        self._names = names = [name for task in tasks for name in _names_of(task)]
+        self._names = names = [name for task in tasks for name in (*_names_of(task), *[_ct_of(task)] * with_ct)]
         for name in names:
             require_utf8_name(folder / name)
         if len({name.casefold() for name in names}) < len(names):
             raise AlkunetError("two scans' names differ only in case or in signs, and would share outputs. Rename one.")
         self._candidates: dict[str, list[list[float]]] = {}
         results = [record.result or {} for record in self._outputs.published.records.values()]
-        has_candidates = tasks[0].clicks_xyz_mm is None or any("candidates" in result for result in results)
-        self._outputs.check([*names, TABLE, REPORT, *[CANDIDATES] * has_candidates], overwrite=overwrite)
+        tables = [CANDIDATES] * (with_candidates or any("candidates" in result for result in results))
+        tables += [GROWTH] * (with_growth or any("track" in result for result in results))
+        self._outputs.check([*names, TABLE, REPORT, *tables], overwrite=overwrite)
         if not overwrite and (earlier := next((name for name in names if (folder / name).exists()), None)):
             raise AlkunetError(f"{folder / earlier} exists. Give -o another folder, or pass --overwrite.")
 
@@ -72,7 +85,11 @@ class SegmentFolder:
             self._report.write(outputs.staged / REPORT)
             if self._candidates:
                 write_table(candidate_rows(self._candidates), outputs.staged / CANDIDATES, CANDIDATE_COLUMNS)
-            outputs.finish(_SUMMARY, [*[CANDIDATES] * bool(self._candidates), REPORT, TABLE])
+            if tracks := self._report.tracks:
+                write_table(
+                    [row for _, each in tracks for row in each["rows"]], outputs.staged / GROWTH, growth_table.COLUMNS
+                )
+            outputs.finish(_SUMMARY, [*[CANDIDATES] * bool(self._candidates), *[GROWTH] * bool(tracks), REPORT, TABLE])
             outputs.publish(keys, also_clear=self._names)
             outputs.published.rewrite(earlier | {key: outputs.finished.records[key] for key in keys})
 
@@ -82,26 +99,30 @@ class SegmentFolder:
     def stage(
         self,
         task: Task,
-        card: Card,
+        card: Card | None,
         rows: list[Row],
         scan: Scan | None = None,
-        nodules: Sequence[Nodule] = (),
+        nodules: Mapping[int, Nodule] | None = None,
         fingerprint: str = "",
-        of_search: Mapping[str, Any] | None = None,
+        entries: Mapping[str, Any] | None = None,
     ) -> None:
-        """Without its opened `scan`, it has failed and gets rows only."""
+        """Without its opened `scan`, it has failed and gets rows only. `entries` are more for the report."""
         rows = [with_columns(row | identity_of(task.scan) if self.identify else row, task.columns) for row in rows]
-        model = {"name": card.name, "scores": card.scores, "credit": card.credit}
+        model = card and {"name": card.name, "scores": card.scores, "credit": card.credit}
         names: list[str] = []
         result: dict[str, Any] = {"rows": rows, "model": model, "pictures": [], "notes": []}
         if scan:
+            nodules = nodules or {}
             misses = [row for row in rows if row["nodule"] is None and row["points"]][: self._report.room_for_clicks]
             result["heading"] = _heading(task, scan)
-            result["pictures"] = pictures_of(nodules[: self._report.room])
+            result["pictures"] = pictures_of(dict(islice(nodules.items(), self._report.room)))
             result["clicks"] = pictures_at(scan, {row["points"]: click_of(row) for row in misses})
-            result |= of_search or {}
+            result |= entries or {}
             names, notes = write_scan(task, scan.grid, nodules, self._outputs.staged, _model_names(rows[0]))
             result["notes"] = [*result["notes"], *notes]
+            if self.with_ct:
+                names.append(_ct_of(task))
+                write_volume(scan.read(scan.grid.whole), self._outputs.staged / names[-1], source=_file_of(task))
         self._outputs.finish(task.scan.stem, names, fingerprint, result)
 
     def add_to_report(self, task: Task) -> tuple[list[Row], list[str]]:
@@ -116,23 +137,24 @@ class SegmentFolder:
 
 
 def write_scan(
-    task: Task, grid: Grid, nodules: Sequence[Nodule], folder: Path, models: Mapping[str, str]
+    task: Task, grid: Grid, nodules: Mapping[int, Nodule], folder: Path, models: Mapping[str, str]
 ) -> tuple[list[str], list[str]]:
     """The label image in each format. Returns the files' names, and notes on what could not be written."""
-    labels = Volume(np.zeros(grid.shape_zyx, np.min_scalar_type(len(nodules))), grid)
-    for number, nodule in enumerate(nodules, start=1):
+    highest = max(nodules, default=0)
+    labels = Volume(np.zeros(grid.shape_zyx, np.min_scalar_type(highest)), grid)
+    for number, nodule in nodules.items():
         labels.voxels_zyx[nodule.box][nodule.mask.voxels_zyx] = number
-    names, notes, source = _names_of(task), [], task.scan.source
+    names, notes = _names_of(task), []
     nifti, nrrd, *dicom = (folder / name for name in names)
     # Compressing leaves the interpreter free for the DICOM files.
     with ThreadPoolExecutor(1) as pool:
         images = [
-            pool.submit(write_volume, labels, nifti, source=source if isinstance(source, Path) else None),
-            pool.submit(write_seg_nrrd, labels, len(nodules), nrrd),
+            pool.submit(write_volume, labels, nifti, source=_file_of(task)),
+            pool.submit(write_seg_nrrd, labels, highest, nrrd),
         ]
         if labels.voxels_zyx.nbytes > _SIDE_BY_SIDE_BYTES:
             wait(images)
-        if nodules and isinstance(series := nodules[0].scan, DicomSeries):
+        if nodules and isinstance(series := nodules[highest].scan, DicomSeries):
             from nnunetv2_alkunet.formats.dicom_objects import write_dicom  # half a second to import
 
             try:
@@ -145,11 +167,19 @@ def write_scan(
 
 
 def _model_names(row: Row) -> dict[str, str]:
-    return {key: row[key] for key in ("model", DETECTOR) if key in row}
+    return {key: row[key] for key in ("model", DETECTOR) if row.get(key)}
 
 
 def _names_of(task: Task) -> list[str]:
     return [task.scan.stem + ending for ending in _IMAGES + _DICOM * bool(task.scan.series)]
+
+
+def _ct_of(task: Task) -> str:
+    return f"{CT_FOLDER}/{task.scan.stem}.nii.gz"
+
+
+def _file_of(task: Task) -> Path | None:
+    return task.scan.source if isinstance(task.scan.source, Path) else None
 
 
 def _heading(task: Task, scan: Scan) -> str:

@@ -24,10 +24,11 @@ from nnunetv2_alkunet.imaging.lung_box import lung_box
 from nnunetv2_alkunet.nodules.detector import Detector
 from nnunetv2_alkunet.nodules.detector_card import DetectorCard
 from nnunetv2_alkunet.training.checkpoints import read_checkpoint
-from nnunetv2_alkunet.training.detection import DetectionBatches, Spot
+from nnunetv2_alkunet.training.detection import DetectionBatches
 from nnunetv2_alkunet.training.detection_loss import NEITHER, DetectionObjective
 from nnunetv2_alkunet.training.placement import AugmentedSampling, Sampling
 from nnunetv2_alkunet.training.resident import Case, ResidentCases
+from nnunetv2_alkunet.training.spots import Spot
 from tests.nnunet import Workspace
 from tests.segmenting.scenes import ball, scene
 

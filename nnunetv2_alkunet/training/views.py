@@ -1,4 +1,4 @@
-"""One view for training a detector: cut from its case, and perhaps hollowed out or pasted into another."""
+"""One view for training: cut from its case, and perhaps hollowed out or pasted into another."""
 
 from dataclasses import dataclass
 
@@ -21,31 +21,38 @@ class View:
     """HU and labels round a spot, which lies at `offset_zyx` from the middle. Lengths are in the view's voxels."""
 
     hu: Tensor
-    labels: Tensor  # of every other voxel along each axis, or of all if it is to be pasted
+    labels: Tensor  # for clicks, the nodule's mask. For a detector, of every other voxel unless it is to be pasted
     offset_zyx: np.ndarray
     diameter: float = 0.0  # of the nodule, if it is one
 
 
-def sample(
-    image: Tensor, labels: Tensor, matrix: np.ndarray, middle_zyx: np.ndarray, *, label_step: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The voxel at d from the view's middle is the image's at `middle_zyx + matrix @ d`, reflected at its edges.
+def view_grid(
+    volume: Tensor, matrix: np.ndarray, middle_zyx: np.ndarray, *, reflected: bool = True
+) -> tuple[Tensor, Tensor]:
+    """The voxel at d from the view's middle is the volume's at `middle_zyx + matrix @ d`, reflected at its edges.
 
-    Returns the values, the labels of each `label_step`th voxel, and how far along x, y and z each lies beyond an edge.
+    Returns those places as `grid_sample` takes them, from -1 to 1 along x, y and z, and how far each lay beyond an edge.
     """
-    # `grid_sample` runs from -1 to 1 along x, y and z.
-    scale = 2 / np.maximum(np.array(labels.shape) - 1, 1)
-    affine = to_device(np.column_stack([matrix, middle_zyx])[::-1] * scale[::-1, None], image.device)
-    along_z, along_y, along_x = affine.T[:3, :, None] * _steps(image.device)
+    scale = 2 / np.maximum(np.array(volume.shape) - 1, 1)
+    affine = to_device(np.column_stack([matrix, middle_zyx])[::-1] * scale[::-1, None], volume.device)
+    along_z, along_y, along_x = affine.T[:3, :, None] * _steps(volume.device)
     grid = (along_z + affine[:, 3:] - 1)[:, :, None, None] + (along_y[:, :, None] + along_x[:, None])[:, None]
     beyond = grid - grid.clamp(-1, 1)
-    grid = grid.sub_(beyond, alpha=2).clamp_(-1, 1)
+    return grid.sub_(beyond, alpha=1 + reflected).clamp_(-1, 1), beyond
+
+
+def sampled(image: Tensor, grid: Tensor, matrix: np.ndarray) -> Tensor:
+    """The first channel at the places of `view_grid`."""
     is_on_grid = np.allclose(matrix, matrix.round()) and np.allclose(np.abs(matrix).sum(0), 1)
     mode = "nearest" if is_on_grid else "bilinear"
-    values = F.grid_sample(image[None], grid.movedim(0, 3)[None], mode, align_corners=True)[0, 0]
-    sparse = grid[:, ::label_step, ::label_step, ::label_step]
+    return F.grid_sample(image[None], grid.movedim(0, 3)[None], mode, align_corners=True)[0, 0]
+
+
+def nearest_labels(labels: Tensor, grid: Tensor, step: int) -> Tensor:
+    """At each `step`th place of `view_grid`."""
+    sparse = grid[:, ::step, ::step, ::step]
     z, y, x = (((sparse[2 - axis] + 1) * (side - 1) / 2).round().long() for axis, side in enumerate(labels.shape))
-    return values, labels[z, y, x], beyond
+    return labels[z, y, x]
 
 
 def fill_with_air(hu: Tensor, beyond: Tensor) -> None:
@@ -64,7 +71,7 @@ def hollow(view: View, rng: np.random.Generator) -> None:
 
 def pasted(nodule: View, host: View, rng: np.random.Generator) -> View:
     """The host as it is, unless lung surrounds enough of the nodule for it to be seen. Some fade to ground glass."""
-    weight = _smoothed(_smoothed((nodule.labels == 1).float()))
+    weight = smoothed(smoothed((nodule.labels == 1).float()))
     rim_hu = host.hu[(weight > 0) & (weight < 0.3)]
     if not (rim_hu.clamp(*LUNG_HU) == rim_hu).float().mean() >= LEAST_LUNG_SHARE:
         return host
@@ -75,7 +82,7 @@ def pasted(nodule: View, host: View, rng: np.random.Generator) -> View:
     return View(hu, host.labels.maximum(nodule.labels[::2, ::2, ::2]), nodule.offset_zyx, nodule.diameter)
 
 
-def _smoothed(volume: Tensor) -> Tensor:
+def smoothed(volume: Tensor) -> Tensor:
     for axis in range(3):
         volume = (volume.roll(1, axis) + 2 * volume + volume.roll(-1, axis)) / 4
     return volume

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 
-from nnunetv2_alkunet.imaging import DicomSeries, find_ct_series
+from nnunetv2_alkunet.imaging.dicom import DicomSeries, find_ct_series
 from nnunetv2_alkunet.imaging.dicom_masks import read_references
 
 

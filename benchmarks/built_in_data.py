@@ -1,6 +1,6 @@
-"""Writes the dataset that the built-in detector was trained on: the cubes, and twelve scans' lungs.
+"""Writes the dataset that the built-in models were trained on: the cubes, and twelve scans' lungs.
 
-    python benchmarks/detector_data.py CUBES SCANS LIDC_0003 DATA $nnUNet_raw/Dataset028_Detector
+    python benchmarks/built_in_data.py CUBES SCANS LIDC_0003 DATA $nnUNet_raw/Dataset028_BuiltIn
 
 CUBES is the cubes' raw dataset. SCANS holds `luna16/` in LUNA-16's layout, and `qin/scans` and `qin/masks`. DATA holds
 `lidc/` and `luna16/`. With the whole of LUNA-16, `alkunet convert luna16 --detector` writes such a dataset at once.
@@ -9,15 +9,19 @@ CUBES is the cubes' raw dataset. SCANS holds `luna16/` in LUNA-16's layout, and 
 import argparse
 import shutil
 import tempfile
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
 from dataset_conversion import ConversionSettings, convert_lidc, convert_luna16, convert_pairs
 from dataset_conversion.detector_cases import ignore_balls
+from dataset_conversion.outlines import outlined_nodules
+from dataset_conversion.readings import load_readings
 from nnunetv2_alkunet.core.files import read_json, write_json
 from nnunetv2_alkunet.core.tables import read_table, write_table
-from nnunetv2_alkunet.imaging import read_volume, write_volume
+from nnunetv2_alkunet.datasets.description import NATIVE
+from nnunetv2_alkunet.imaging import Grid, read_volume, resample_mask, write_volume
 
 CREDIT = (
     "LIDC-IDRI: Armato et al., The Cancer Imaging Archive, CC BY 3.0. LUNA16: Setio et al., CC BY 4.0. "
@@ -30,6 +34,7 @@ SCANS_OF_FOLD = {
 }
 FOLD_OF_SCAN = {scan: fold for fold, scans in SCANS_OF_FOLD.items() for scan in scans}
 SPARED = "LIDC-IDRI-0003"  # fold 5, which is built in, trains on all else
+GRID_COLUMNS = ("size_xyz", "spacing_xyz_mm", "origin_xyz_mm", "direction")
 COLUMNS = ("case", "patient", "series_uid", "slice_mm", "whole", "fold")
 
 
@@ -48,6 +53,24 @@ def add_cubes(cubes: Path, data: Path, out: Path) -> list[dict[str, str]]:
         write_volume(labels, out / f"labelsTr/{case}.nii.gz")
         shutil.copy(cubes / f"imagesTr/{case}_0000.nii.gz", out / "imagesTr")
     return [row | {"whole": "no", "fold": FOLD_OF_SCAN.get(row["patient"], row["fold"])} for row in rows]
+
+
+def add_native_masks(cubes: Path, data: Path, out: Path) -> None:
+    """Each cube's nodule on its scan's own grid, from the XML. Volumes that differ from the cubes' table are listed."""
+    rows = read_table(cubes / "cases.csv", ["case"])
+    grids = {row["seriesuid"]: row for row in read_table(data / "luna16/grids.csv", ["seriesuid"])}
+    readings = load_readings(data / "lidc/all-xml.tar.xz", {row["series_uid"] for row in rows})
+    for uid, own in groupby(rows, lambda row: row["series_uid"]):
+        size, *placement = (tuple(map(float, grids[uid][key].split())) for key in GRID_COLUMNS)
+        nodules = outlined_nodules(readings.get(uid), Grid(tuple(map(int, size)), *placement))
+        for row in own:
+            cube = read_volume(cubes / f"labelsTr/{row['case']}.nii.gz")
+            nodule = max(
+                nodules, key=lambda each: resample_mask(each.mask, cube.grid).voxels_zyx[cube.voxels_zyx > 0].sum()
+            )
+            if abs(nodule.volume_mm3 - float(row["native_volume_mm3"])) > 0.2:
+                print(f"{row['case']}: {nodule.volume_mm3:.1f} mm³, and {row['native_volume_mm3']} in the table")
+            write_volume(nodule.mask, out / NATIVE / f"{row['case']}.nii.gz")
 
 
 def add_scans(scans: Path, lidc_0003: Path, data: Path, out: Path) -> list[dict[str, str]]:
@@ -77,6 +100,7 @@ def main() -> None:
     for folder in ("imagesTr", "labelsTr"):
         (args.out / folder).mkdir(parents=True)
     rows = add_scans(args.scans, args.lidc_0003, args.data, args.out) + add_cubes(args.cubes, args.data, args.out)
+    add_native_masks(args.cubes, args.data, args.out)
     write_table([{key: row[key] for key in COLUMNS} for row in rows], args.out / "cases.csv")
     folds = [
         {side: [row["case"] for row in rows if (row["fold"] == fold) == (side == "val")] for side in ("train", "val")}
@@ -84,6 +108,8 @@ def main() -> None:
     ]
     spared = [row["case"] for row in rows if row["patient"] == SPARED]
     folds.append({"train": [row["case"] for row in rows if row["case"] not in spared], "val": spared})
+    unseen = [row["case"] for row in rows if row["fold"] == "2" or row["patient"].startswith("QIN")]
+    folds.append({"train": [row["case"] for row in rows if row["case"] not in unseen], "val": unseen})
     write_json(folds, args.out / "splits_final.json")
     labels = {"background": 0, "nodule": 1, "ignore": 2}
     changed = {"labels": labels, "numTraining": len(rows), "reference": CREDIT}

@@ -1,0 +1,125 @@
+"""Looking at a nodule: moving and widening the model's view until the nodule sits whole in its middle."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage
+
+from nnunetv2_alkunet.core.corrections import CLICK_VOXELS, bump, click_maps
+from nnunetv2_alkunet.imaging import Scan, Volume
+from nnunetv2_alkunet.imaging.masks import TOUCHING
+from nnunetv2_alkunet.nodules.clicks import Clicks
+from nnunetv2_alkunet.nodules.model import Answer, ExportedModel, sigmoid
+
+REACH_MM = 3.0  # by which a click may miss its nodule
+STEPS_WHEN_CUT_OFF = 2
+MOST_LOOKS = 7
+# How far the next view would lie from this one, in voxels and in steps of zoom: to start mirroring, and to stop.
+NEARLY_SETTLED, SETTLED = (2.5, 1.0), (1.0, 0.4)
+SURE_LOGIT = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """What one view shows. `nodule_zyx` is the connected part at the click, with those at the points to include."""
+
+    view: Volume
+    answer: Answer
+    logits_zyx: np.ndarray
+    nodule_zyx: np.ndarray
+    zoom_steps: float
+    confidence: float | None = None
+
+    @cached_property
+    def voxels_xyz(self) -> np.ndarray:
+        return np.argwhere(self.nodule_zyx)[:, ::-1]
+
+    @property
+    def middle_xyz_mm(self) -> np.ndarray:
+        return self.view.grid.to_point_mm(self.voxels_xyz.mean(0))
+
+    def shares(self, level: float = 0.0) -> Volume:
+        """The probabilities of the nodule and of its rim, and 0 elsewhere."""
+        rim_zyx = ndimage.binary_dilation(self.nodule_zyx, TOUCHING)
+        return Volume(sigmoid(self.logits_zyx + level) * rim_zyx, self.view.grid)
+
+    @property
+    def is_cut_off(self) -> bool:
+        return bool(np.any(self.voxels_xyz == 0) or np.any(self.voxels_xyz + 1 == self.view.grid.size_xyz))
+
+
+def settle(model: ExportedModel, scan: Scan, clicks: Clicks, zoom_steps: float) -> Proposal | None:
+    """Each view is placed by what the last one showed, until it stays put. So it hardly depends on the first.
+
+    The last look is mirrored.
+    """
+    centre_xyz_mm, mirrored = clicks.point, False
+    for looks_left in reversed(range(MOST_LOOKS)):
+        proposal = look(model, scan, clicks, centre_xyz_mm, zoom_steps, mirrored=mirrored or not looks_left)
+        if proposal is None:
+            break
+        next_xyz_mm, next_steps = _next_view(model, proposal, clicks)
+        moves = np.abs((next_xyz_mm - centre_xyz_mm) / proposal.view.grid.spacing_xyz_mm).max()
+        moves = np.array([moves, abs(next_steps - zoom_steps)])
+        if mirrored and np.all(moves <= SETTLED):
+            break
+        centre_xyz_mm, zoom_steps, mirrored = next_xyz_mm, next_steps, mirrored or bool(np.all(moves <= NEARLY_SETTLED))
+    return proposal
+
+
+def _next_view(model: ExportedModel, proposal: Proposal, clicks: Clicks) -> tuple[np.ndarray, float]:
+    """On the centroid, and as wide as lets the nodule fill its share of the view."""
+    grid, zoom = proposal.view.grid, model.card.zoom
+    voxels_xyz = np.vstack([proposal.voxels_xyz, grid.to_index_xyz(clicks.include)])
+    centre_xyz = voxels_xyz.mean(0)
+    # A lopsided nodule needs more room than its length.
+    extents = np.ptp(voxels_xyz, axis=0) / 2 + np.abs(voxels_xyz - centre_xyz).max(0) + 1
+    more_steps = math.log((extents / grid.size_xyz).max() / zoom.filled_share, zoom.factor)
+    if proposal.is_cut_off:
+        more_steps = max(more_steps, STEPS_WHEN_CUT_OFF)
+    return grid.to_point_mm(centre_xyz), min(max(proposal.zoom_steps + more_steps, 0), zoom.most_steps)
+
+
+def look(
+    model: ExportedModel, scan: Scan, clicks: Clicks, centre_xyz_mm: np.ndarray, zoom_steps: float, *, mirrored: bool
+) -> Proposal | None:
+    view = model.view(scan, centre_xyz_mm, zoom_steps)
+    grid, size_zyx = view.grid, view.grid.shape_zyx
+    include_zyx, exclude_zyx = (grid.to_index_xyz(each)[:, ::-1] for each in (clicks.include, clicks.exclude))
+    maps = click_maps(include_zyx, exclude_zyx, size_zyx) if clicks.corrections else None
+    answer = model.look(view.voxels_zyx, maps, mirrored=mirrored)
+    logits_zyx = answer.logits_zyx
+    for point_xyz_mm, is_in in clicks.corrections:
+        if grid.contains(point_xyz_mm):
+            logits_zyx = _heeding(logits_zyx, grid.to_index_xyz(point_xyz_mm)[::-1], 1 if is_in else -1)
+    marked = Volume(logits_zyx > 0, grid)
+    parts = [part for point in (clicks.point, *clicks.include) if (part := part_at(marked, point)) is not None]
+    doubt = math.log(model.card.zoom.wide_doubt) * (round(zoom_steps) >= model.card.zoom.wide_steps)
+    confidence = None if answer.presence is None else float(sigmoid(np.array(answer.presence - doubt)))
+    return Proposal(view, answer, logits_zyx, np.any(parts, axis=0), zoom_steps, confidence) if parts else None
+
+
+def _heeding(logits_zyx: np.ndarray, index_zyx: np.ndarray, sign: int) -> np.ndarray:
+    """Where the network has not followed a correction, the voxels round it are overruled."""
+    if sign * ndimage.map_coordinates(logits_zyx, index_zyx[:, None], order=1, mode="nearest")[0] > 0:
+        return logits_zyx
+    weight = bump(index_zyx, CLICK_VOXELS, logits_zyx.shape)
+    held = np.where(weight > 0.1, logits_zyx.clip(-SURE_LOGIT, SURE_LOGIT), logits_zyx)
+    return held + weight * (sign * SURE_LOGIT - held)
+
+
+def part_at(mask: Volume, click_xyz_mm: np.ndarray) -> np.ndarray | None:
+    """The connected part nearest the click, if it is within reach or surrounds the click, as a cavity's wall does."""
+    voxels_zyx = np.argwhere(mask.voxels_zyx)
+    if not len(voxels_zyx):
+        return None
+    distances_mm = np.linalg.norm(mask.grid.to_point_mm(voxels_zyx[:, ::-1]) - click_xyz_mm, axis=1)
+    parts_zyx, _ = ndimage.label(mask.voxels_zyx, TOUCHING)
+    part_zyx = parts_zyx == parts_zyx[tuple(voxels_zyx[distances_mm.argmin()])]
+    if distances_mm.min() <= REACH_MM + max(mask.grid.spacing_xyz_mm) / 2:
+        return part_zyx
+    offsets = np.argwhere(part_zyx) - np.rint(mask.grid.to_index_xyz(click_xyz_mm))[::-1]
+    in_line = offsets[np.count_nonzero(offsets, axis=1) == 1]
+    return part_zyx if np.count_nonzero((in_line > 0).any(0) & (in_line < 0).any(0)) >= 2 else None
