@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PAGE := nnunetv2_alkunet/viewer/page
+export DENO_NO_UPDATE_CHECK := 1
 
 .PHONY: test lint demo
 
@@ -10,6 +12,8 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/deno lint $(PAGE)
+	$(BIN)/deno fmt --check --line-width 120 $(PAGE)
 	$(BIN)/lint-imports --no-cache
 
 demo: .venv/installed

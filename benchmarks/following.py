@@ -182,7 +182,8 @@ def of_scans(segmenter: Segmenter, data: Path, scans: Path | None) -> tuple[list
 
 def print_tables(folder: Path) -> None:
     print(
-        "| Simulated pairs | Nodules | Matched | Wrongly | Called grown | The interval holds | Solid, from 6 mm | Within 15% | Called grown |"
+        "| Simulated pairs | Nodules | Matched | Wrongly | Called grown | The interval holds "
+        "| Solid, from 6 mm | Within 15% | Called grown |"
     )
     print("|---|" + "---:|" * 8)
     cubes, scans = (
@@ -207,7 +208,8 @@ def print_tables(folder: Path) -> None:
             )
             matched, grown, covered, near, solid_grown = (f"{each.mean():.1%}" for each in shares)
             print(
-                f"| {title} | {len(own)} | {matched} | {sum(own.is_right == 0)} | {grown} | {covered} | {len(solid)} | {near} | {solid_grown} |"
+                f"| {title} | {len(own)} | {matched} | {sum(own.is_right == 0)} | {grown} | {covered} "
+                f"| {len(solid)} | {near} | {solid_grown} |"
             )
 
 

@@ -117,7 +117,8 @@ def print_overlap(scores: dict[str, pd.DataFrame]) -> None:
         gains = (own.Dice_1mm - pd.read_csv(file, index_col="case").Dice).dropna() if file.exists() else []
         gain = with_interval(gains) if len(gains) == len(own) else ""
         print(
-            f"| {title} | {len(own)} | {sum(own.volume_mm3 == 0)} | {with_interval(own.Dice)} | {100 * own.Dice_1mm.mean():.1f} | {gain} |"
+            f"| {title} | {len(own)} | {sum(own.volume_mm3 == 0)} | {with_interval(own.Dice)} "
+            f"| {100 * own.Dice_1mm.mean():.1f} | {gain} |"
         )
 
 
@@ -128,10 +129,11 @@ def print_volumes(scores: dict[str, pd.DataFrame], calibrated: pd.DataFrame) -> 
     is_bad, is_worst = fitted.Dice < 0.6, fitted.quality <= fitted.quality.quantile(0.1)
     covers = fitted.reference_mm3.between(fitted.low_mm3, fitted.high_mm3)
     low, high = ((fitted[end] / fitted.volume_mm3).median() for end in ("low_mm3", "high_mm3"))
+    usual, in_thick = ((own.volume_mm3 / own.reference_mm3).median() for own in (scores["central"], thick))
     figures = {
         "Two clicks in one nodule differ by over 10%": f"{unsteady.sum()} of {len(one)} ({unsteady.mean():.1%})",
-        "Median volume, over the consensus": f"{(scores['central'].volume_mm3 / scores['central'].reference_mm3).median():.2f}",
-        "The same in simulated 5 mm slices": f"{(thick.volume_mm3 / thick.reference_mm3).median():.2f}, and {sum(thick.volume_mm3 == 0)} refused",
+        "Median volume, over the consensus": f"{usual:.2f}",
+        "The same in simulated 5 mm slices": f"{in_thick:.2f}, and {sum(thick.volume_mm3 == 0)} refused",
         "Outlines with a DSC under 60 in the worst tenth by quality": f"{sum(is_bad & is_worst)} of {sum(is_bad)}",
         "Rank correlation of quality and DSC": f"{fitted.quality.corr(fitted.Dice, 'spearman'):.2f}",
         "The median 90% interval, in times the volume": f"{low:.2f} to {high:.2f}",

@@ -128,7 +128,8 @@ def print_tables(scores: pd.DataFrame) -> None:
     print("\n| Click at the centre of | Cases | Missed | Mean DSC | Lowest |\n|---|---:|---:|---:|---:|")
     for kind, own in scores[scores.Dice.notna()].groupby("trial", sort=False):
         print(
-            f"| {kind} | {len(own)} | {own.volume_mm3.isna().sum()} | {100 * own.Dice.mean():.1f} | {100 * own.Dice.min():.1f} |"
+            f"| {kind} | {len(own)} | {own.volume_mm3.isna().sum()} "
+            f"| {100 * own.Dice.mean():.1f} | {100 * own.Dice.min():.1f} |"
         )
 
 

@@ -30,7 +30,8 @@ def bump(centre_zyx: ArrayLike, sigma: float, size_zyx: Sequence[int]) -> np.nda
 def simulated_clicks(found_zyx: np.ndarray, true_zyx: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The voxels (n, 3) that someone who knows the truth would include and exclude: each amid the worst error left."""
     errors = np.stack([true_zyx & ~found_zyx, found_zyx & ~true_zyx])
-    weights, clicks = ndimage.gaussian_filter(errors.astype(np.float32), 1.5, axes=(1, 2, 3)) * errors, []
+    weights = ndimage.gaussian_filter(errors.astype(np.float32), 1.5, axes=(1, 2, 3)) * errors
+    clicks: list[tuple] = []
     while len(clicks) < count and weights.any():
         clicks.append(click := np.unravel_index(weights.argmax(), weights.shape))
         weights[click[0]][tuple(slice(max(at - APART_VOXELS, 0), at + APART_VOXELS + 1) for at in click[1:])] = 0

@@ -65,7 +65,7 @@ def intervals_from(rows: Sequence[Row]) -> VolumeIntervals | None:
 
 
 def cross_fitted(rows: Sequence[Row]) -> list[Row]:
-    """Each nodule that was found, with the `quality`, `low_mm3` and `high_mm3` that the other patients' rows give it."""
+    """Each nodule that was found, with the `quality`, `low_mm3` and `high_mm3` that other patients' rows give."""
     groups, fitted = [zlib.crc32(str(row["patient"]).encode()) % GROUPS for row in rows], []
     for group in range(GROUPS):
         others = [row for row, own in zip(rows, groups, strict=True) if own != group]

@@ -25,7 +25,7 @@ THICK_VOLUME, SIGN = "thick_volume_mm3", "sign_"
 
 @dataclass(frozen=True, eq=False)
 class Crop:
-    """A case's CT and its boolean `label`. `reference` is the same nodule on its scan's grid, if the dataset has that."""
+    """A case's CT and its boolean `label`. `reference` is that on its scan's grid, if the dataset has it."""
 
     case: str
     image: Volume

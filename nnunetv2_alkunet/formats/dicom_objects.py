@@ -155,9 +155,9 @@ def _group(
     for item in (item for item in group[0].ContentSequence if item.ValueType == "NUM"):
         item.ContentSequence = [hd.sr.CoordinatesForMeasurement("POINT", centre_xy[None], image)]
     figures, place = nodule.measurements, f"{nodule.pleura_mm or 0:.0f} mm from the pleura"
+    automatic = f"Automatic: found and outlined with no person's help, at a confidence of {nodule.confidence or 0:.2f}."
     comments = {
-        f"Automatic: found and outlined with no person's help, at a confidence of {nodule.confidence or 0:.2f}.": nodule.is_automatic
-        and not nodule.review,
+        automatic: nodule.is_automatic and not nodule.review,
         f"A person has {nodule.review} this outline.": nodule.review,
         "The outline comes from a file, and was only measured here.": not models,
         f"Look closely: {'; '.join(nodule.cautions)}.": nodule.cautions,

@@ -36,7 +36,8 @@ def growth_row(
         "; ".join(filter(None, [comparison.note, *cautions])),
     )
     return {
-        name: round(cell, 1) + 0.0 if isinstance(cell, float) else cell for name, cell in zip(COLUMNS, cells, strict=True)
+        name: round(cell, 1) + 0.0 if isinstance(cell, float) else cell
+        for name, cell in zip(COLUMNS, cells, strict=True)
     }
 
 

@@ -63,8 +63,8 @@ def _row(
     in_training: str | None,
 ) -> Row:
     figures = asdict(nodule.measurements) if nodule else dict.fromkeys(each.name for each in fields(Measurements))
-    cells = {name: round(value, 1) if isinstance(value, float) else value for name, value in figures.items()}
-    cells["calcified"] = yes_or_no(cells["calcified"])
+    cells: Row = {name: round(value, 1) if isinstance(value, float) else value for name, value in figures.items()}
+    cells["calcified"] = yes_or_no(figures["calcified"])
     first = list(cells)[: list(cells).index(_LAST_OF_THE_FIRST) + 1]
     return {
         "scan": scan,

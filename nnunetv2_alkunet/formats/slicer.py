@@ -1,6 +1,7 @@
 """A label image as a segmentation for 3D Slicer, with a name, a colour and a term for each nodule."""
 
 import colorsys
+from collections.abc import Sequence
 from pathlib import Path
 
 import SimpleITK as sitk
@@ -19,14 +20,14 @@ def colour_of(number: int) -> tuple[float, float, float]:
     return colorsys.hsv_to_rgb((0.09 + (number - 1) * _GOLDEN_RATIO) % 1, 0.8, 1.0)
 
 
-def write_seg_nrrd(labels: Volume, count: int, file: Path) -> None:
-    """`labels` holds the nodules 1 to `count`."""
+def write_seg_nrrd(labels: Volume, numbers: Sequence[int], file: Path) -> None:
+    """`labels` holds the nodules of these `numbers`."""
     image = labels.to_image()
     image.SetMetaData("Segmentation_MasterRepresentation", "Binary labelmap")
     image.SetMetaData("Segmentation_ContainedRepresentationNames", "Binary labelmap|")
     image.SetMetaData("Segmentation_ReferenceImageExtentOffset", "0 0 0")
     image.SetMetaData("Segmentation_ConversionParameters", f"Reference image geometry|{_geometry(labels.grid)}|&")
-    for number in range(1, count + 1):
+    for index, number in enumerate(numbers):
         entries = {
             "ID": f"Nodule_{number}",
             "Name": f"Nodule {number}",
@@ -39,7 +40,7 @@ def write_seg_nrrd(labels: Volume, count: int, file: Path) -> None:
             "Tags": f"TerminologyEntry:{_TERMINOLOGY}|",
         }
         for key, value in entries.items():
-            image.SetMetaData(f"Segment{number - 1}_{key}", value)
+            image.SetMetaData(f"Segment{index}_{key}", value)
     with written_image(file) as partial:
         sitk.WriteImage(image, partial, useCompression=True, compressionLevel=1)
 

@@ -99,7 +99,7 @@ def read_pieces(
 def read_numbered(
     masks: Sequence[Image], scan: Scan, labels: Sequence[int] = (), structure: Names = None
 ) -> dict[int, tuple[Box, Volume]]:
-    """Those pieces, counted from 1. But where each part is named as in `Nodule 3`, it keeps its number and stays whole."""
+    """Those pieces, counted from 1. Where all parts are named like `Nodule 3`, each is whole and keeps its number."""
     regions, grid = list(_regions(masks, scan, labels, structure)), scan.grid
     pieces = list(_pieces(regions, grid, _name(masks[0])))
     is_named = isinstance(masks[0], str | Path) and image_name(Path(masks[0])) and highest_nodule(Path(masks[0]))

@@ -10,14 +10,14 @@ from nnunetv2_alkunet.core import corrections
 from nnunetv2_alkunet.network.alkunet import ALKUNet
 from nnunetv2_alkunet.network.operations import Operations
 
-MIDDLE_VOXELS = 8.0
+MIDDLE_VOXELS, CLICK_CHANNELS = 8.0, corrections.CHANNELS + 2
 
 
 class ClickNet(ALKUNet):
     """Takes a CT, and the two `click_maps` after it if there are any. It adds a map of nearness to the middle voxel."""
 
     def __init__(self, input_channels: int = 1, num_classes: int = 2, **keywords: Any) -> None:
-        super().__init__(input_channels + corrections.CHANNELS + 1, num_classes, **keywords)
+        super().__init__(input_channels - 1 + CLICK_CHANNELS, num_classes, **keywords)
 
     def forward(self, image: Tensor, ops: Operations | None = None) -> Tensor:
         if int(image.shape[1]) == 1:

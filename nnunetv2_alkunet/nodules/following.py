@@ -93,7 +93,7 @@ class Timeline:
         return Comparison(since, change.verdict, change)
 
     def _sighting(self, nodule: Nodule, source: int, target: int) -> Sighting:
-        """By its surroundings. Where those are too plain to fix its place, by a close likeness with the nodule in them."""
+        """By its surroundings. Where those are too plain, by a close likeness that takes in the nodule."""
         centre_xyz_mm, radius_mm = nodule.measurements.centre_xyz_mm, nodule.measurements.longest_3d_mm / 2
         guess_xyz_mm = self.place(centre_xyz_mm, source, target)
         if not self.scans[target].grid.contains(guess_xyz_mm):

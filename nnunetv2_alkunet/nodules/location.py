@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 from skimage.segmentation import clear_border
 
-from nnunetv2_alkunet.imaging import Grid, Scan, Volume
+from nnunetv2_alkunet.imaging import AIR_HU, Grid, Scan, Volume, resample
 from nnunetv2_alkunet.imaging.cropping import ct_on
 from nnunetv2_alkunet.imaging.lungs import FoundLungs
 
@@ -40,10 +40,12 @@ def pleura_mm(scan: Scan, mask: Volume) -> float | None:
     for reach_mm in REACHES_MM:
         box = scan.grid.box_around(Grid.around(points_xyz_mm.mean(0), radius_mm + reach_mm))
         assert box
-        lungs = FoundLungs(scan.read(box)).coarse
-        inside_zyx, spacing_zyx_mm = lungs.voxels_zyx, lungs.grid.spacing_xyz_mm[::-1]
-        if not inside_zyx.any():
+        lungs = FoundLungs(block := scan.read(box)).coarse
+        if not lungs.voxels_zyx.any():
             return None
+        # The pleura has tissue beyond it. Air that the mask leaves out, as at the block's edge, is none.
+        inside_zyx = lungs.voxels_zyx | (resample(block, lungs.grid, fill=AIR_HU).voxels_zyx < AIR_BELOW_HU)
+        spacing_zyx_mm = lungs.grid.spacing_xyz_mm[::-1]
         if not inside_zyx.all():
             depth_mm = ndimage.distance_transform_edt(inside_zyx, spacing_zyx_mm) - max(spacing_zyx_mm) / 2
             index_zyx = lungs.grid.to_index_xyz(points_xyz_mm)[:, ::-1].T

@@ -65,7 +65,7 @@ def categories(size: Size, volume_factors: tuple[float, float] = (1, 1), course:
 
 
 def course_of(earlier: Size, later: Size, days: int, *, has_grown: bool) -> Course:
-    """Growth is over 1.5 mm in a year. `has_grown` is the volume's verdict, lest the calipers' noise count as growth."""
+    """Growth is over 1.5 mm in a year. The volume must agree, since calipers are noisy: that is `has_grown`."""
     least_mm = GROWTH_MM * max(days / GROWTH_DAYS, 1)
     if later.type == PART_SOLID:
         is_growing = earlier.type != SOLID and round(later.solid_mm - earlier.solid_mm, 1) > least_mm

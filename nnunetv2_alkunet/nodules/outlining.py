@@ -53,7 +53,7 @@ def outline_at(
     """The nodule at a click, or None if there is none."""
     clicks = click if isinstance(click, Clicks) else Clicks(np.asarray(click, float))
     proposal = propose(model, scan, clicks, least_confidence, detector)
-    return proposal and put_back(model, proposal, scan.grid, clicks)
+    return put_back(model, proposal, scan.grid, clicks) if proposal else None
 
 
 def propose(

@@ -9,6 +9,7 @@ from scipy import ndimage
 from nnunetv2_alkunet.imaging import Grid, Scan, Volume, resample, slice_thickness_mm
 from nnunetv2_alkunet.imaging.cropping import ct_on
 from nnunetv2_alkunet.imaging.lungs import anatomical_order
+from nnunetv2_alkunet.imaging.structures import tight_box
 from nnunetv2_alkunet.nodules.clicks import Clicks
 from nnunetv2_alkunet.nodules.looking import Proposal, look, settle
 from nnunetv2_alkunet.nodules.model import ExportedModel
@@ -17,7 +18,7 @@ from nnunetv2_alkunet.nodules.outlining import Outline, fitting_steps, put_back
 
 ROOM_MM, LUNG_PERCENTILE, LEAST_CONTRAST_HU = 50, 25, 60
 CHANGED_SHARES = (0.15, 0.35)  # of the nodule's contrast: under the first, a voxel is unchanged
-EDGE_VOXELS = 1.5
+EDGE_VOXELS, FINER = 1.5, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,13 +63,17 @@ def counterpart(model: ExportedModel, nodule: Nodule, scan: Scan, shift_xyz_mm: 
             look(model, block, own, each.middle_xyz_mm, steps, mirrored=True) or each
             for block, own, each in zip(blocks, clicks, (first, second), strict=True)
         )
-    shares = _agreed(first, second, shift_xyz_mm), _agreed(second, first, -shift_xyz_mm)
-    own_mm3, other_mm3 = (share.voxels_zyx.sum() * share.grid.voxel_mm3 for share in shares)
+    (own, own_as_other), (other, other_as_own) = (
+        _agreed(first, second, shift_xyz_mm),
+        _agreed(second, first, -shift_xyz_mm),
+    )
+    own_mm3 = _volume_mm3(Volume(np.minimum(own.voxels_zyx, own_as_other.voxels_zyx), own.grid))
+    other_mm3 = _volume_mm3(Volume(np.minimum(other.voxels_zyx, other_as_own.voxels_zyx), other.grid))
     if not (own_mm3 and other_mm3):
         return None
-    ratio = float(other_mm3 / own_mm3)
-    outline = put_back(model, second, scan.grid, clicks[1], shares=shares[1], volume_mm3=ratio * figures.volume_mm3)
-    return outline and Counterpart(outline, ratio)
+    ratio = other_mm3 / own_mm3
+    outline = put_back(model, second, scan.grid, clicks[1], shares=other_as_own, volume_mm3=ratio * figures.volume_mm3)
+    return Counterpart(outline, ratio) if outline else None
 
 
 def central_point(mask: Volume) -> np.ndarray:
@@ -98,8 +103,8 @@ def _alike(
     return blocks
 
 
-def _agreed(own: Proposal, other: Proposal, shift_xyz_mm: np.ndarray) -> Volume:
-    """Each voxel's share of the nodule. What only one outline takes in, though both images show it, counts half."""
+def _agreed(own: Proposal, other: Proposal, shift_xyz_mm: np.ndarray) -> tuple[Volume, Volume]:
+    """Its shares, and the same with the other's decision on each part that both images show and only one takes in."""
     grid, there = own.view.grid, own.view.grid.moved(shift_xyz_mm)
     ours, theirs = own.shares().voxels_zyx, resample(other.shares(), there).voxels_zyx
     hu = [own.view.voxels_zyx.astype(np.float32), resample(other.view, there, fill=-1000).voxels_zyx]
@@ -108,4 +113,12 @@ def _agreed(own: Proposal, other: Proposal, shift_xyz_mm: np.ndarray) -> Volume:
     change = np.abs(ndimage.gaussian_filter(hu[0] - hu[1], 1)) / contrast_hu
     is_unchanged = 1 - ((change - CHANGED_SHARES[0]) / np.ptp(CHANGED_SHARES)).clip(0, 1)
     beyond_edge = (ndimage.distance_transform_edt(np.minimum(ours, theirs) < 0.5) - EDGE_VOXELS + 0.5).clip(0, 1)
-    return Volume(ours + is_unchanged * beyond_edge * (theirs - ours) / 2, grid)
+    return Volume(ours, grid), Volume(ours + is_unchanged * beyond_edge * (theirs - ours), grid)
+
+
+def _volume_mm3(shares: Volume) -> float:
+    """Of what lies above a half, in finer voxels. A small nodule has too few of the scan's own to show a change."""
+    if not (box := tight_box(shares.voxels_zyx > 0.01)):
+        return 0.0
+    fine_zyx = ndimage.zoom(np.pad(shares.voxels_zyx[box], 1), FINER, order=1, grid_mode=True, mode="nearest")
+    return np.count_nonzero(fine_zyx > 0.5) * shares.grid.voxel_mm3 / FINER**3

@@ -34,11 +34,11 @@ def signs_of(proposal: Proposal) -> dict[str, float]:
 
 def quality_of(signs: Mapping[str, float], weights: Mapping[str, float]) -> float:
     """The DSC to expect."""
-    return float(np.clip(1 - np.exp(score(signs, weights)), 0, 1 - _LEAST_ERROR))
+    return round(float(np.clip(1 - np.exp(score(signs, weights)), 0, 1 - _LEAST_ERROR)), 2)
 
 
 def learn(signs: Sequence[Mapping[str, float]], dice: Sequence[float]) -> dict[str, float] | None:
-    """The weights of a ridge regression of the logarithm of 1 - DSC, shifted to be right on average. None if too few."""
+    """By a ridge regression of log(1 - DSC), shifted to be right on average. None if too few."""
     if len(dice) < FEWEST_CASES:
         return None
     names = [name for name in signs[0] if name != "constant"]

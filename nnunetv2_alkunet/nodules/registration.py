@@ -96,7 +96,7 @@ class Registration:
             field = demons.Execute(
                 *images, *[sitk.Resample(field, images[0], useNearestNeighborExtrapolator=True)] if field else []
             )
-        assert shift_xyz_mm is not None
+        assert shift_xyz_mm is not None and field is not None
         return shift_xyz_mm, field
 
 

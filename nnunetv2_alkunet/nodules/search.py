@@ -23,7 +23,8 @@ class Search:
 
     Attributes:
         lungs: a coarse boolean mask.
-        points_xyz_mm, confidences: of the candidates, the likeliest first. They go well below the threshold.
+        points_xyz_mm, confidences, diameters_mm: of the candidates, the likeliest first. They go
+            well below the threshold.
         found: for each of the first ones, which reach `least_confidence`, its nodule, or None.
         causes: why there is None, by the candidate's index.
     """
@@ -32,6 +33,7 @@ class Search:
     least_confidence: float
     points_xyz_mm: np.ndarray
     confidences: np.ndarray
+    diameters_mm: np.ndarray
     found: Sequence[Nodule | None]
     causes: Mapping[int, str]
 
@@ -89,6 +91,7 @@ def search(
         least_confidence,
         points_xyz_mm[is_kept],
         confidences[is_kept],
+        candidates.diameters_mm[is_kept],
         [None if isinstance(each, str) else each for each in ranked],
         {rank: each for rank, each in enumerate(ranked) if isinstance(each, str)},
     )

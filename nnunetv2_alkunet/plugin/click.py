@@ -19,7 +19,7 @@ from nnunetv2_alkunet.training.devices import mixed_precision, to_device
 from nnunetv2_alkunet.training.muon import Muon
 from nnunetv2_alkunet.training.recipe import Recipe
 
-CORRECTED_SHARE, MOST_CORRECTIONS = 0.25, 5
+CORRECTED_SHARE, MOST_CORRECTIONS, JITTER_VOXELS = 0.25, 5, 0.3
 
 
 class nnUNetTrainerALKUNetClick(nnUNetTrainerALKUNet):
@@ -87,8 +87,9 @@ class nnUNetTrainerALKUNetClick(nnUNetTrainerALKUNet):
             with mixed_precision(self.device):
                 guesses = self.bare_network(images[to_device(rows, self.device)]).diff(dim=1)[:, 0] > 0
             for row, guess in zip(rows, guesses.cpu().numpy(), strict=True):
-                clicks = simulated_clicks(guess, truths[row], rng.integers(MOST_CORRECTIONS) + 1)
-                maps[row] = click_maps(*(each + rng.uniform(-0.3, 0.3, each.shape) for each in clicks), guess.shape)
+                clicks = simulated_clicks(guess, truths[row], int(rng.integers(MOST_CORRECTIONS)) + 1)
+                include, exclude = (each + rng.uniform(-JITTER_VOXELS, JITTER_VOXELS, each.shape) for each in clicks)
+                maps[row] = click_maps(include, exclude, guess.shape)
         return to_device(maps, self.device)
 
     def final_validation(self, *, save_probabilities: bool) -> None:

@@ -11,12 +11,14 @@ from nnunetv2.run import run_training
 from torch import nn
 
 from nnunetv2_alkunet.core.errors import AlkunetError
+from nnunetv2_alkunet.network.clicks import CLICK_CHANNELS
 from nnunetv2_alkunet.nodules.card import digest
 from nnunetv2_alkunet.nodules.model import BUILT_IN, ExportedModel
 from nnunetv2_alkunet.training.checkpoints import read_checkpoint
 
 BUILT_IN_NAME = "built-in"
 _HEAD, _STEM = ".seg_layers.", "encoder.stem.weight"
+_OF_THE_IMAGE = (_STEM, "decoder.image_skip.first.weight", "decoder.image_skip.shortcut.weight")
 
 
 @cache
@@ -30,7 +32,11 @@ def take_over_loading() -> None:
         if is_ours and (name == BUILT_IN_NAME or str(name).lower().endswith(".onnx")):
             return _start_from_exported(trainer, BUILT_IN if name == BUILT_IN_NAME else Path(name))
         if is_ours:
-            trainer.started_from = _origin_of(read_checkpoint(Path(name)))
+            trainer.started_from = _origin_of(checkpoint := read_checkpoint(Path(name)))
+            if checkpoint.get("alkunet", {}).get("is_for_clicks") or trainer.is_for_clicks:
+                trainer.initialize()
+                arrays = {key: weights.numpy() for key, weights in checkpoint["network_weights"].items()}
+                return _load(trainer.bare_network, arrays, Path(name), type(trainer).__name__)
         stock(trainer, continue_training, validation_only, name)
 
     run_training.maybe_load_checkpoint = load
@@ -69,7 +75,12 @@ def _weights_in(file: Path) -> dict[str, np.ndarray]:
 
 def _load(network: nn.Module, arrays: Mapping[str, np.ndarray], file: Path, trainer_name: str) -> None:
     """The head is kept too, unless the number of classes differs."""
-    own = network.state_dict()
+    own, arrays = network.state_dict(), dict(arrays)
+    if _STEM in own and _STEM in arrays and {own[_STEM].shape[1], arrays[_STEM].shape[1]} == {1, CLICK_CHANNELS}:
+        # Between a network for clicks and another, the CT's weights carry over, and those of the maps start at 0.
+        for name in (name for name in _OF_THE_IMAGE if name in arrays):
+            of_ct = arrays[name][:, :1]
+            arrays[name] = np.concatenate([of_ct, *[0 * of_ct] * (own[name].shape[1] - 1)], axis=1)
     fitting = {
         name: torch.tensor(arrays[name]) for name in own if name in arrays and arrays[name].shape == own[name].shape
     }

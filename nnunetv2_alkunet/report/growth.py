@@ -16,7 +16,7 @@ CURVE_WIDTH, CURVE_HEIGHT, _MARGIN_LEFT, _MARGIN = 320, 160, 56, 22
 def growth_exhibit(
     number: int, track: Sequence[Sighting], scans: Sequence[Scan], days: Sequence[int], rows: Mapping[int, Row]
 ) -> dict[str, Any]:
-    """`rows` are by the scan's index. All pictures of a nodule have one scale. The curve's places are in its own pixels."""
+    """`rows` are by the scan's index. The pictures have one scale. The curve's places are in its own pixels."""
     field_mm = field_for(max(extent_of(each.nodule.mask)[1] for each in track if each.nodule))
     panels, points = [], []
     for index, (sighting, scan, day) in enumerate(zip(track, scans, days, strict=True)):

@@ -159,7 +159,7 @@ class ClickBatches(SpotBatches):
         anywhere: bool = False,
         offset_zyx: np.ndarray | None = None,
     ) -> View:
-        """At its centre, as after re-centring, or at any of its voxels, or at a miss; or with its centre at an offset."""
+        """Clicked at its centre, `anywhere` in it, or now and then beside it; or seen at an offset."""
         spot, shape, matrix = self.nodules[index], self._shapes[index], step * self._turn(rng)
         click_zyx = rng.choice(shape.voxels_zyx) if anywhere else spot.centre_zyx
         click_zyx = click_zyx + step * rng.normal(0, MISS_VOXELS if rng.random() < MISSED_SHARE else JITTER_VOXELS, 3)
@@ -208,7 +208,7 @@ class ClickBatches(SpotBatches):
 
     @cached_property
     def lungs(self) -> list[tuple[int, np.ndarray, np.ndarray]]:
-        """For each roomy case: places (n, 3) in its lung and far from its nodules, and their depths from thick tissue."""
+        """For each roomy case: places (n, 3) in its lung, far from its nodules, and their distances from tissue."""
         lungs = []
         for case in np.flatnonzero(self._is_roomy).tolist():
             image, labels = self.cases.whole(case)

@@ -14,7 +14,7 @@ class Muon(torch.optim.AdamW):
     """AdamW keeps the momentum, and steps the weights that are no matrices: biases, norms and depthwise kernels."""
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         (group,) = self.param_groups
         kernels = [each for each in group["params"] if each.ndim > 2 and min(len(each), each[0].numel()) >= NARROWEST]
         kernels = [each for each in kernels if each.shape[1] > 1]

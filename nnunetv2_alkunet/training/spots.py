@@ -70,7 +70,7 @@ class SpotBatches(ResidentBatches):
         return self.cases.shape_zyx.min(1) >= ROOMY_VOXELS
 
     def _kinds(self, shares: Sequence[float], length: int, rng: np.random.Generator) -> np.ndarray:
-        """For each view, the index of its share, or one more. Evenly spread, so that each batch has the same mixture."""
+        """For each view, the index of its share, or one more. Each batch gets the same mixture."""
         places = (np.arange(self.batch_size) + rng.random((length, 1))).ravel() / self.batch_size
         return np.searchsorted(np.cumsum(shares), places)
 

@@ -31,7 +31,7 @@ def view_grid(
 ) -> tuple[Tensor, Tensor]:
     """The voxel at d from the view's middle is the volume's at `middle_zyx + matrix @ d`, reflected at its edges.
 
-    Returns those places as `grid_sample` takes them, from -1 to 1 along x, y and z, and how far each lay beyond an edge.
+    Returns those places as `grid_sample` takes them, from -1 to 1 along x, y and z, and how far each lay outside.
     """
     scale = 2 / np.maximum(np.array(volume.shape) - 1, 1)
     affine = to_device(np.column_stack([matrix, middle_zyx])[::-1] * scale[::-1, None], volume.device)

@@ -68,10 +68,8 @@ def export(
         rows = candidate_rows(found)
     elif data and cross_validate and isinstance(card, Card):
         levels, rows = _cross_validate(_numbered_folds(model_dir, checkpoint), data, half=half)
-        scores, quality, intervals = (
-            each(rows) for each in (calibration.summarise, calibration.quality_from, calibration.intervals_from)
-        )
-        card = replace(card, **levels, scores=scores, quality=quality, intervals=intervals)
+        learnt = {"quality": calibration.quality_from(rows), "intervals": calibration.intervals_from(rows), **levels}
+        card = replace(card, scores=calibration.summarise(rows), **learnt)
     with outputs.writing():
         (outputs.staged / output.name).write_bytes(with_card(graph, card))
         if rows:

@@ -69,7 +69,8 @@ def segment(
     if include is not None or exclude is not None:
         if not given or isinstance(points, str | Path):
             raise AlkunetError(
-                "corrections go with points that are given as numbers. A table takes them in its columns include_xyz and exclude_xyz."
+                "corrections go with points that are given as numbers. A table takes them in its "
+                "columns include_xyz and exclude_xyz."
             )
         given = with_corrections(given, include, exclude)
     segmenter = load_segmenter(model, detector, least_confidence, points, coordinates)

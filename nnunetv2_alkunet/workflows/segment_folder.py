@@ -1,4 +1,4 @@
-"""The folder that `segment`, `measure`, `track` and `view` write: each scan's label images, one table and one report."""
+"""The folder that `segment`, `measure`, `track` and `view` write: label images, one table and one report."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -25,7 +25,7 @@ from nnunetv2_alkunet.report.nodules import NoduleReport, pictures_at, pictures_
 from nnunetv2_alkunet.workflows.segment_inputs import Task
 
 TABLE, REPORT, CANDIDATES, GROWTH = "nodules.csv", "report.html", "candidates.csv", "growth.csv"
-_IMAGES, _DICOM = (".nii.gz", ".seg.nrrd"), (".seg.dcm", ".sr.dcm")
+IMAGE_ENDINGS, _DICOM = (".nii.gz", ".seg.nrrd"), (".seg.dcm", ".sr.dcm")
 _SUMMARY = "/"  # the key of the table and the report, which no scan can have
 _SIDE_BY_SIDE_BYTES = 2**27  # each writer takes a copy of the labels
 
@@ -150,7 +150,7 @@ def write_scan(
     with ThreadPoolExecutor(1) as pool:
         images = [
             pool.submit(write_volume, labels, nifti, source=_file_of(task)),
-            pool.submit(write_seg_nrrd, labels, highest, nrrd),
+            pool.submit(write_seg_nrrd, labels, list(nodules), nrrd),
         ]
         if labels.voxels_zyx.nbytes > _SIDE_BY_SIDE_BYTES:
             wait(images)
@@ -163,7 +163,7 @@ def write_scan(
                 notes.append(str(error))
         for image in images:
             image.result()
-    return names if nodules and not notes else names[: len(_IMAGES)], notes
+    return names if nodules and not notes else names[: len(IMAGE_ENDINGS)], notes
 
 
 def _model_names(row: Row) -> dict[str, str]:
@@ -171,7 +171,7 @@ def _model_names(row: Row) -> dict[str, str]:
 
 
 def _names_of(task: Task) -> list[str]:
-    return [task.scan.stem + ending for ending in _IMAGES + _DICOM * bool(task.scan.series)]
+    return [task.scan.stem + ending for ending in IMAGE_ENDINGS + _DICOM * bool(task.scan.series)]
 
 
 def _ct_of(task: Task) -> str:

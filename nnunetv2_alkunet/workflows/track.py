@@ -113,9 +113,7 @@ def _at_points(timeline: Timeline, segmenter: Segmenter, task: Task, result: Seg
         elif (number := numbers.setdefault(nodule, index + 1)) != index + 1:
             result.notes.append(f"point {index + 1} lies on nodule {number}")
     if not numbers:
-        raise AlkunetError(
-            f"no point lies on a nodule that can be measured in the earliest scan, {task.scan}. Give points in that scan."
-        )
+        raise AlkunetError(f"no point lies on a nodule in the earliest scan, {task.scan}. Give points in that scan.")
     return dict(zip(numbers.values(), timeline.follow_all([list(numbers)]), strict=True))
 
 

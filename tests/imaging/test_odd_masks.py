@@ -211,7 +211,7 @@ def test_a_label_image_goes_before_structures_that_lie_among_the_slices(tmp_path
 
 
 def test_our_slicer_file_gives_the_scans_geometry_in_ras(tmp_path):
-    write_seg_nrrd(Volume(BOTH, GRID), 1, tmp_path / "a.seg.nrrd")
+    write_seg_nrrd(Volume(BOTH, GRID), [1], tmp_path / "a.seg.nrrd")
     name, numbers, _ = (
         sitk.ReadImage(tmp_path / "a.seg.nrrd").GetMetaData("Segmentation_ConversionParameters").split("|")
     )
@@ -224,9 +224,9 @@ def test_only_values_that_are_named_as_nodules_count_as_one_label(tmp_path):
     write_volume(Volume(BOTH, GRID), tmp_path / "r/a.nii.gz")
     labels, twin = Volume(RING + np.uint8(2) * SPECK, GRID), tmp_path / "p/a_0000.seg.nrrd"
     write_volume(labels, tmp_path / "p/a_0000.nii.gz")
-    write_seg_nrrd(labels, 2, twin)
+    write_seg_nrrd(labels, [1, 2], twin)
     assert dice(tmp_path / "r", tmp_path / "p") == 1
-    for spoil in (lambda: write_seg_nrrd(labels, 1, twin), lambda: write_layers(twin, GRID, {"a": RING, "b": SPECK})):
+    for spoil in (lambda: write_seg_nrrd(labels, [1], twin), lambda: write_layers(twin, GRID, {"a": RING, "b": SPECK})):
         spoil()
         with pytest.raises(AlkunetError, match="holds 2, and the labels are 0, 1"):
             evaluate(tmp_path / "r", tmp_path / "p")

@@ -15,8 +15,8 @@ def tool(name, *arguments):
     return done.stdout + done.stderr
 
 
-def assert_valid_dicom(folder):
-    (seg,), (sr,) = folder.glob("*.seg.dcm"), folder.glob("*.sr.dcm")
+def assert_valid_dicom(folder, name="*"):
+    (seg,), (sr,) = folder.glob(f"{name}.seg.dcm"), folder.glob(f"{name}.sr.dcm")
     for file, kind in ((seg, "Segmentation"), (sr, "Comprehensive3DSR")):
         findings = tool("dciodvfy", file)
         assert kind in findings.splitlines()

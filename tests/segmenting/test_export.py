@@ -9,6 +9,7 @@ import torch
 from nnunetv2.preprocessing.normalization.default_normalization_schemes import CTNormalization
 
 from nnunetv2_alkunet import AlkunetError, predict
+from nnunetv2_alkunet.core.corrections import click_maps
 from nnunetv2_alkunet.core.files import write_json
 from nnunetv2_alkunet.core.tables import read_table, write_table
 from nnunetv2_alkunet.nodules.model import ExportedModel
@@ -167,7 +168,15 @@ def test_a_models_folder_segments_as_its_export_does(folder, tmp_path, run, scan
     rows = [run(scan_file, FIRST, model=model, **options).rows for model in (folder, tmp_path / "model.onnx")]
     assert rows[0] == rows[1]
     assert rows[0][0]["model"] == card.name
-    assert export(folder, tmp_path / "wide.onnx", folds=[0], wide_doubt=25).zoom == ExportedModel().card.zoom
+
+
+def test_the_maps_of_corrections_may_follow_the_ct_or_be_left_out(folder, tmp_path):
+    card = export(folder, tmp_path / "model.onnx", folds=[0])
+    model, image = ExportedModel(tmp_path / "model.onnx"), noise(card)[None, None]
+    blank, clicked = (click_maps(points, [], (32,) * 3)[None] for points in ([], [(16, 16, 20)]))
+    assert card.takes_corrections and not card.asks_detector
+    assert np.array_equal(model.logits(np.hstack([image, blank])), model.logits(image))
+    assert not np.allclose(model.logits(np.hstack([image, clicked])), model.logits(image), atol=1e-2)
 
 
 def test_confidence_does_not_depend_on_the_trainers_name(folder, tmp_path):

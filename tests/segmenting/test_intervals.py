@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from nnunetv2_alkunet.export import calibration
 from nnunetv2_alkunet.nodules.intervals import VolumeIntervals
 
 
@@ -37,3 +38,21 @@ def test_thicker_slices_take_in_both_calibrations_and_nothing_is_said_beyond_the
     assert "over 5 mm thick" in intervals.why_none(100, 7)
     assert "larger than any" in intervals.why_none(1500, 1)
     assert "smaller than any" in intervals.why_none(10, 1)
+
+
+def test_quality_is_learnt_from_the_signs_and_the_interval_follows_it():
+    rng = np.random.default_rng(0)
+    errors = np.exp(rng.normal(-1.8, 0.35, 600))
+    rows = [
+        {"patient": index, "sign_constant": 1, "sign_doubt": np.log(error), "sign_size": rng.normal(), "slice_mm": 1}
+        | {"Dice": 1 - error, "volume_mm3": 100, "reference_mm3": 100 * np.exp(rng.normal() * 4 * error**1.7)}
+        for index, error in enumerate(errors)
+    ]
+    fitted = sorted(calibration.cross_fitted(rows), key=lambda row: row["quality"])
+    assert [row["quality"] for row in fitted] == pytest.approx([row["Dice"] for row in fitted], abs=0.03)
+    for half in (fitted[:300], fitted[300:]):
+        assert np.mean([row["low_mm3"] < row["reference_mm3"] < row["high_mm3"] for row in half]) == pytest.approx(
+            0.91, abs=0.04
+        )
+    assert fitted[30]["high_mm3"] - 100 > 3 * (fitted[-30]["high_mm3"] - 100)
+    assert calibration.quality_from(rows[:50]) is None

@@ -1,6 +1,7 @@
 """From a click to a mask, with a model whose answer is known."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,11 +10,12 @@ import SimpleITK as sitk
 from nnunetv2_alkunet.export.validation import overlap_with
 from nnunetv2_alkunet.imaging import Grid, Volume
 from nnunetv2_alkunet.nodules.card import Card, Zoom
-from nnunetv2_alkunet.nodules.model import ExportedModel
+from nnunetv2_alkunet.nodules.model import ExportedModel, sigmoid
 from nnunetv2_alkunet.nodules.outlining import Outline, merge, outline_at
 from tests.segmenting.scenes import FIRST, GRID, NOWHERE, SECOND, ball, scene, threshold_model, two_balls
 
 MODEL = ExportedModel(threshold_model())
+FIRST_ZOOM = Zoom(first_steps=[0, 4, 7], wide_doubt=25)
 WIDE = Grid((100, 100, 75), (1.5, 1.5, 2.0), (-75.0, -75.0, -75.0))
 
 
@@ -46,7 +48,7 @@ def test_a_mass_larger_than_the_view_is_found_whole(radius_mm, click):
 
 def test_a_mass_needs_more_confidence_only_if_the_card_says_so():
     mass = scene(ball(WIDE, (0, 0, 0), 35), grid=WIDE)
-    fairly_sure, sure = (ExportedModel(threshold_model(np.log(odds), zoom=Zoom.suiting(32, 25))) for odds in (9, 100))
+    fairly_sure, sure = (ExportedModel(threshold_model(np.log(odds), zoom=FIRST_ZOOM)) for odds in (9, 100))
     assert outline_at(fairly_sure, two_balls(), FIRST).confidence == pytest.approx(0.9)
     assert outline_at(fairly_sure, mass, (0, 0, 0)) is None
     assert outline_at(sure, mass, (0, 0, 0)).confidence == pytest.approx(0.8, abs=1e-4)
@@ -54,10 +56,10 @@ def test_a_mass_needs_more_confidence_only_if_the_card_says_so():
     assert outline_at(undoubting, mass, (0, 0, 0)).confidence == pytest.approx(0.9)
 
 
-def test_a_card_of_version_1_zooms_and_doubts_as_the_built_in_model_does():
+def test_a_card_of_version_1_zooms_and_doubts_as_the_first_release_did():
     entries = json.loads(MODEL.card.to_json()) | {"format_version": 1}
     del entries["zoom"], entries["lists_all"]
-    assert Card.from_json(json.dumps(entries), "a card").zoom == ExportedModel().card.zoom
+    assert Card.from_json(json.dumps(entries), "a card").zoom == FIRST_ZOOM
 
 
 def test_what_outgrows_the_widest_view_is_marked():
@@ -102,9 +104,26 @@ def test_the_sum_of_the_logits_decides_presence_and_leaves_the_outline_alone():
 def test_with_several_labels_all_but_the_background_count(has_regions, probability):
     model = ExportedModel(threshold_model(has_regions=has_regions))
     model.logits = lambda images: np.log([1, 3, 4]).reshape(1, 3, 1, 1, 1) + 0 * images
-    probabilities_zyx, confidence = model.look(np.zeros((4, 4, 4)), mirrored=True)
-    assert np.allclose(probabilities_zyx, probability)
-    assert confidence is None
+    answer = model.look(np.zeros((4, 4, 4)), mirrored=True)
+    assert np.allclose(sigmoid(answer.logits_zyx), probability)
+    assert answer.presence is None
+
+
+def test_a_level_moves_the_edge_and_its_part_for_thick_slices_acts_only_there():
+    def volumes(**levels):
+        model, thick = ExportedModel(threshold_model(**levels)), Grid((90, 80, 12), (0.8, 0.8, 5), GRID.origin_xyz_mm)
+        scans = two_balls(), scene(ball(thick, SECOND, 8), grid=thick)
+        return np.array([outline_at(model, scan, SECOND).mask.voxels_zyx.sum() for scan in scans])
+
+    assert np.all(volumes(level=0.3) > volumes())
+    assert np.sign(volumes(thick_level=-0.3) - volumes()).tolist() == [0, -1]
+
+
+@pytest.mark.parametrize(("ball_hu", "logit", "is_kept"), [(50, 3, True), (50, -3, False), (-350, -3, True)])
+def test_the_detector_overrules_only_what_is_dense(ball_hu, logit, is_kept):
+    scan = Volume(two_balls().voxels_zyx.clip(max=ball_hu), GRID)
+    detector = SimpleNamespace(logit_at=lambda *_: logit)
+    assert bool(outline_at(ExportedModel(threshold_model(5)), scan, SECOND, detector=detector)) == is_kept
 
 
 def bar(start, stop):

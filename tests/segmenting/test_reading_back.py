@@ -60,7 +60,7 @@ def test_the_folder_of_segment_serves_as_references_and_masks_and_an_edited_file
     folder, labels = segmented
     out = shutil.copytree(folder / "out", tmp_path / "out")
     assert list(evaluate(out, folder / "out")["mean"]) == [1]
-    write_seg_nrrd(Volume(labels.voxels_zyx * (labels.voxels_zyx == 2), labels.grid), 2, out / "2.25.1.seg.nrrd")
+    write_seg_nrrd(Volume(labels.voxels_zyx * (labels.voxels_zyx == 2), labels.grid), [1, 2], out / "2.25.1.seg.nrrd")
     scores = evaluate(out, folder / "out")["foreground_mean"]
     assert (scores["SEN"], scores["nodules_false"]) == (1, 1)
     for number, (masks, count) in enumerate([(folder / "out", 2), (out, 1)]):

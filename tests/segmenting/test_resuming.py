@@ -5,8 +5,8 @@ import pytest
 from nnunetv2_alkunet import AlkunetError
 from nnunetv2_alkunet.core.outputs import Outputs
 from nnunetv2_alkunet.imaging import Volume, write_volume
-from nnunetv2_alkunet.workflows import segment as command
 from nnunetv2_alkunet.workflows import segment_folder
+from nnunetv2_alkunet.workflows import segment_run as command
 from tests.conversion.helpers import contents
 from tests.segmenting.scenes import FIRST, GRID, two_balls
 

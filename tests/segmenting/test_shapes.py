@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from nnunetv2_alkunet.imaging import Grid, Volume
+from nnunetv2_alkunet.nodules.diameters import largest_calipers
 from nnunetv2_alkunet.nodules.measurements import Measurements
 
 CENTRE_MM = (15.1, 14.8, 15.3)
@@ -40,6 +41,30 @@ def test_an_ellipsoid_has_its_axes_to_within_a_pixel(radius_mm, ratio, degrees, 
 def test_a_standing_ellipsoid_is_longer_in_3d_than_in_any_slice():
     figures = of(ellipsoid((5, 4, 13), Rotation.identity()))
     assert (figures.long_axis_mm, figures.short_axis_mm, figures.longest_3d_mm) == pytest.approx((10, 8, 26), abs=0.5)
+
+
+@pytest.mark.parametrize(
+    ("radii_mm", "plane"), [((2.5, 2, 6), "coronal"), ((2, 2.5, 6), "sagittal"), ((6, 2.5, 2), "axial")]
+)
+def test_the_plane_that_shows_it_largest_is_measured_too(radii_mm, plane):
+    figures = of(ellipsoid(radii_mm, Rotation.identity(), (0.5, 0.5, 0.6)))
+    assert (figures.plane, figures.plane_long_mm, figures.plane_short_mm) == pytest.approx((plane, 12, 5), abs=0.5)
+    assert figures.plane_mean_mm >= figures.mean_diameter_mm
+
+
+@given(st.floats(3, 10), st.sampled_from([0.7, 1.25, 2.5]))
+def test_choosing_the_largest_of_three_planes_hardly_swells_a_ball(radius_mm, slice_mm):
+    figures = of(ellipsoid((radius_mm,) * 3, Rotation.identity(), (0.7, 0.7, slice_mm)))
+    assert figures.plane_mean_mm == pytest.approx(2 * radius_mm, abs=max(0.4, slice_mm / 3))
+
+
+def test_the_calipers_cross_at_right_angles_in_one_slice():
+    calipers = largest_calipers(ellipsoid((5, 8, 13), Rotation.from_euler("x", 30, degrees=True)))
+    long_mm, short_mm = np.diff(calipers.ends_xyz_mm, axis=1)[:, 0]
+    assert (calipers.plane, np.ptp(calipers.ends_xyz_mm[..., 0]), long_mm @ short_mm) == pytest.approx(
+        ("sagittal", 0, 0)
+    )
+    assert np.linalg.norm([long_mm, short_mm], axis=1) == pytest.approx([calipers.long_mm, calipers.short_mm])
 
 
 @pytest.mark.parametrize("orientation", ["RAI", "PLS", "SLP", "AIR"])

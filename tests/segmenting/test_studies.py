@@ -126,6 +126,6 @@ def test_a_full_disk_gives_one_line_with_the_files_name(run, tmp_path, out):
 
 def test_a_disk_that_fills_at_a_files_last_bytes_leaves_no_cut_file(tmp_path):
     whole, cut = tmp_path / "a.seg.nrrd", tmp_path / "b.seg.nrrd"
-    write_seg_nrrd(SMALL, 1, whole)
-    assert str(cut) in line_on_a_full_disk(whole.stat().st_size - 10, lambda: write_seg_nrrd(SMALL, 1, cut))
+    write_seg_nrrd(SMALL, [1], whole)
+    assert str(cut) in line_on_a_full_disk(whole.stat().st_size - 10, lambda: write_seg_nrrd(SMALL, [1], cut))
     assert not cut.exists()
