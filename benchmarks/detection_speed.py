@@ -15,8 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from segmenting_scan import RealScan
-from segmenting_speed import SLICES, command, medians, write_tall_series
+from segmenting_speed import SLICES, RealScan, command, medians, write_tall_series
 
 from nnunetv2_alkunet import Segmenter
 from nnunetv2_alkunet.core.tables import read_table

@@ -19,14 +19,14 @@ Without SCANS, only LIDC-IDRI-0003 is used."""
 
 
 @dataclass(frozen=True)
-class RealScan:
+class OutlinedScan:
     patient: str
     uid: str
     ct: Volume
     nodules: list[ReferenceNodule]
 
 
-def lidc_scans(data: Path, scans: Path | None) -> Iterator[RealScan]:
+def lidc_scans(data: Path, scans: Path | None) -> Iterator[OutlinedScan]:
     patients = {row["series_uid"]: row["patient"] for row in read_table(data / "lidc/scans.csv", ["patient"])}
     files = {file.stem: file for file in sorted(scans.glob("luna16/subset*/*.mhd"))} if scans else {}
     with tempfile.TemporaryDirectory() as folder:
@@ -35,7 +35,7 @@ def lidc_scans(data: Path, scans: Path | None) -> Iterator[RealScan]:
         readings = load_readings(data / "lidc/all-xml.tar.xz" if scans else folder, files)
         for uid, file in files.items():
             ct = read_volume(file)
-            yield RealScan(patients[uid], uid, ct, outlined_nodules(readings.get(uid), ct.grid))
+            yield OutlinedScan(patients[uid], uid, ct, outlined_nodules(readings.get(uid), ct.grid))
 
 
 def qin_tumours(scans: Path | None) -> dict[str, tuple[Volume, np.ndarray]]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from real_scans import HELP, RealScan, lidc_scans, qin_tumours
+from real_scans import HELP, OutlinedScan, lidc_scans, qin_tumours
 from scipy import ndimage
 
 from nnunetv2_alkunet.core.threads import cores, mapped_ahead
@@ -36,7 +36,7 @@ SITES = {
 Trial = tuple[dict[str, Any], Volume, np.ndarray | None, np.ndarray]  # what it is, the CT, the reference, the click
 
 
-def clicks_on_no_nodule(scan: RealScan, count: int) -> dict[str, np.ndarray]:
+def clicks_on_no_nodule(scan: OutlinedScan, count: int) -> dict[str, np.ndarray]:
     """Drawn evenly from voxels chosen by their HU and their depth in the lungs, away from all outlined nodules."""
     hu, grid = scan.ct.voxels_zyx[:, ::4, ::4], scan.ct.grid
     spacing_zyx_mm = np.multiply(grid.spacing_xyz_mm[::-1], (1, 4, 4))

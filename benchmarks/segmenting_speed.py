@@ -7,6 +7,7 @@ DATA holds `lidc/LIDC-IDRI-0003.tar.xz` and `luna16/annotations.csv`. Memory nee
 
 import argparse
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -18,11 +19,11 @@ from pathlib import Path
 
 import numpy as np
 import pydicom
-from segmenting_scan import RealScan
 
 from nnunetv2_alkunet import Segmenter
 from nnunetv2_alkunet.core.tables import read_table
-from nnunetv2_alkunet.imaging import Volume, crop, write_volume
+from nnunetv2_alkunet.formats.luna_tables import read_places
+from nnunetv2_alkunet.imaging import Volume, crop, find_ct_series, write_volume
 from nnunetv2_alkunet.nodules.model import BUILT_IN
 
 SLICES, POINTS = 1000, 100
@@ -32,6 +33,16 @@ status = pathlib.Path("/proc/self/status")
 atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", status.read_text())[1] if status.exists() else "nan"))
 from nnunetv2_alkunet.cli.main import main
 main()"""
+
+
+class RealScan:
+    """LIDC-IDRI-0003, unpacked into `folder`, with LUNA16's three points."""
+
+    def __init__(self, data: Path, folder: Path) -> None:
+        shutil.unpack_archive(data / "lidc/LIDC-IDRI-0003.tar.xz", folder)
+        (self.series,), _ = find_ct_series(folder)
+        self.ct = self.series.read(self.series.grid.whole)
+        self.points = read_places(data / "luna16/annotations.csv")[self.series.uid]
 
 
 def medians(jobs: Sequence[Callable[[], object]], repeats: int) -> list[float]:

@@ -127,7 +127,7 @@ def test_a_second_scan_joins_the_first_in_the_table_and_the_report(case, tmp_pat
     click(case / "later.nrrd", out, [FIRST, SECOND], overwrite=True)
     rows = read_table(out / "nodules.csv", ["scan"])
     assert (rows[:1], [row["scan"] for row in rows]) == (first, ["ct", "later", "later"])
-    assert (out / "report.html").read_text("utf-8").count("<img") == 3 * 4
+    assert (out / "report.html").read_text("utf-8").count("<figure><img") == 3 * 4
     assert not moved_aside(out)
 
 

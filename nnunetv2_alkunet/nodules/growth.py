@@ -8,8 +8,9 @@ from nnunetv2_alkunet.nodules.nodule import Nodule
 
 GROWN, SHRUNK, STABLE, UNKNOWN, NEW, VANISHED = "grown", "shrunk", "stable", "cannot tell", "new", "vanished"
 # Each is the half-width of an interval, in logarithms of the ratio of volumes. They add in squares.
-REPEAT_SCANS = math.log(1.25)  # between two scans on one day, by Wormanns et al. (2004) and Gietema et al. (2007)
+REPEAT_SCANS = math.log(1.25)  # between two scans on one day, as docs/measuring.md cites it
 SUBSOLID, A_COARSENESS, A_MISMATCH = 0.15, 0.35, 0.5
+EDGE_MM, SMALL_MM = 1.5, 8
 FINE_ENOUGH = 0.25  # slices of so many diameters cost nothing
 WIDEST_FOR_STABLE = math.log(1.75)
 
@@ -24,13 +25,14 @@ class Change:
 
     @classmethod
     def between(cls, earlier: Nodule, later: Nodule, ratio: float, days: int) -> "Change":
-        """Thick slices widen the interval, the more so if they differ, and the more so the smaller the nodule."""
+        """The interval is wider for a small or subsolid nodule, and in slices that are thick for it or unequal."""
         pair = earlier, later
         diameter_mm = max(each.measurements.mean_diameter_mm for each in pair)
         thin_mm, thick_mm = sorted(each.slice_mm for each in pair)
         half_width = math.hypot(
             REPEAT_SCANS,
             SUBSOLID * any(each.measurements.type != SOLID for each in pair),
+            EDGE_MM * max(1 / diameter_mm - 1 / SMALL_MM, 0),
             A_COARSENESS * max(thick_mm / diameter_mm - FINE_ENOUGH, 0),
             A_MISMATCH * (thick_mm - thin_mm) / diameter_mm,
         )

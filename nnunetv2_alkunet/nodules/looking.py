@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -10,12 +11,13 @@ from scipy import ndimage
 from nnunetv2_alkunet.core.corrections import CLICK_VOXELS, bump, click_maps
 from nnunetv2_alkunet.imaging import Scan, Volume
 from nnunetv2_alkunet.imaging.masks import TOUCHING
+from nnunetv2_alkunet.nodules.card import Zoom
 from nnunetv2_alkunet.nodules.clicks import Clicks
 from nnunetv2_alkunet.nodules.model import Answer, ExportedModel, sigmoid
 
 REACH_MM = 3.0  # by which a click may miss its nodule
 STEPS_WHEN_CUT_OFF = 2
-MOST_LOOKS = 7
+MOST_LOOKS, OFF_CENTRE_VOXELS = 7, 2
 # How far the next view would lie from this one, in voxels and in steps of zoom: to start mirroring, and to stop.
 NEARLY_SETTLED, SETTLED = (2.5, 1.0), (1.0, 0.4)
 SURE_LOGIT = 3.0
@@ -29,6 +31,7 @@ class Proposal:
     answer: Answer
     logits_zyx: np.ndarray
     nodule_zyx: np.ndarray
+    aim_xyz_mm: np.ndarray
     zoom_steps: float
     confidence: float | None = None
 
@@ -51,35 +54,60 @@ class Proposal:
 
 
 def settle(model: ExportedModel, scan: Scan, clicks: Clicks, zoom_steps: float) -> Proposal | None:
-    """Each view is placed by what the last one showed, until it stays put. So it hardly depends on the first.
-
-    The last look is mirrored.
-    """
+    """Each view is placed by what the last one showed, until it stays put. The last look is mirrored."""
     centre_xyz_mm, mirrored = clicks.point, False
     for looks_left in reversed(range(MOST_LOOKS)):
         proposal = look(model, scan, clicks, centre_xyz_mm, zoom_steps, mirrored=mirrored or not looks_left)
         if proposal is None:
             break
-        next_xyz_mm, next_steps = _next_view(model, proposal, clicks)
-        moves = np.abs((next_xyz_mm - centre_xyz_mm) / proposal.view.grid.spacing_xyz_mm).max()
-        moves = np.array([moves, abs(next_steps - zoom_steps)])
-        if mirrored and np.all(moves <= SETTLED):
+        move = (_by_centroid if model.card.takes_corrections else _by_whole_steps)(model.card.zoom, proposal, clicks)
+        if mirrored and move.is_settled:
             break
-        centre_xyz_mm, zoom_steps, mirrored = next_xyz_mm, next_steps, mirrored or bool(np.all(moves <= NEARLY_SETTLED))
+        centre_xyz_mm, mirrored = proposal.view.grid.to_point_mm(move.centre_xyz), mirrored or move.is_nearly_settled
+        zoom_steps = _within(model.card.zoom, zoom_steps + move.more_steps)
     return proposal
 
 
-def _next_view(model: ExportedModel, proposal: Proposal, clicks: Clicks) -> tuple[np.ndarray, float]:
-    """On the centroid, and as wide as lets the nodule fill its share of the view."""
-    grid, zoom = proposal.view.grid, model.card.zoom
+class _Move(NamedTuple):
+    """To the next view, in the last one's voxels."""
+
+    centre_xyz: np.ndarray
+    more_steps: float
+    is_nearly_settled: bool
+    is_settled: bool
+
+
+def _by_centroid(zoom: Zoom, proposal: Proposal, clicks: Clicks) -> _Move:
+    """Place and width follow the outline smoothly, so that all clicks on a nodule lead to one view."""
+    grid = proposal.view.grid
     voxels_xyz = np.vstack([proposal.voxels_xyz, grid.to_index_xyz(clicks.include)])
     centre_xyz = voxels_xyz.mean(0)
     # A lopsided nodule needs more room than its length.
-    extents = np.ptp(voxels_xyz, axis=0) / 2 + np.abs(voxels_xyz - centre_xyz).max(0) + 1
-    more_steps = math.log((extents / grid.size_xyz).max() / zoom.filled_share, zoom.factor)
-    if proposal.is_cut_off:
-        more_steps = max(more_steps, STEPS_WHEN_CUT_OFF)
-    return grid.to_point_mm(centre_xyz), min(max(proposal.zoom_steps + more_steps, 0), zoom.most_steps)
+    more_steps = _steps_to_fit(
+        zoom, proposal, np.ptp(voxels_xyz, axis=0) / 2 + np.abs(voxels_xyz - centre_xyz).max(0) + 1
+    )
+    # A view is centred on one of the scan's voxels, so its aim tells more than its middle.
+    off_centre = np.abs(centre_xyz - grid.to_index_xyz(proposal.aim_xyz_mm)).max()
+    moves = np.array([off_centre, abs(_within(zoom, proposal.zoom_steps + more_steps) - proposal.zoom_steps)])
+    return _Move(centre_xyz, more_steps, bool(np.all(moves <= NEARLY_SETTLED)), bool(np.all(moves <= SETTLED)))
+
+
+def _by_whole_steps(zoom: Zoom, proposal: Proposal, clicks: Clicks) -> _Move:
+    """For models that are not told where the view's middle is. Their stored intervals were calibrated so."""
+    grid = proposal.view.grid
+    voxels_xyz = np.vstack([proposal.voxels_xyz, grid.to_index_xyz(clicks.include)])
+    first, last = voxels_xyz.min(0), voxels_xyz.max(0)
+    is_settled = not proposal.is_cut_off and bool(np.abs(first + last - grid.size_xyz).max() / 2 <= OFF_CENTRE_VOXELS)
+    return _Move((first + last) / 2, round(_steps_to_fit(zoom, proposal, last - first + 1)), is_settled, is_settled)
+
+
+def _steps_to_fit(zoom: Zoom, proposal: Proposal, extents_xyz: np.ndarray) -> float:
+    steps = math.log((extents_xyz / proposal.view.grid.size_xyz).max() / zoom.filled_share, zoom.factor)
+    return max(steps, STEPS_WHEN_CUT_OFF) if proposal.is_cut_off else steps
+
+
+def _within(zoom: Zoom, steps: float) -> float:
+    return min(max(steps, 0), zoom.most_steps)
 
 
 def look(
@@ -98,7 +126,11 @@ def look(
     parts = [part for point in (clicks.point, *clicks.include) if (part := part_at(marked, point)) is not None]
     doubt = math.log(model.card.zoom.wide_doubt) * (round(zoom_steps) >= model.card.zoom.wide_steps)
     confidence = None if answer.presence is None else float(sigmoid(np.array(answer.presence - doubt)))
-    return Proposal(view, answer, logits_zyx, np.any(parts, axis=0), zoom_steps, confidence) if parts else None
+    return (
+        Proposal(view, answer, logits_zyx, np.any(parts, axis=0), centre_xyz_mm, zoom_steps, confidence)
+        if parts
+        else None
+    )
 
 
 def _heeding(logits_zyx: np.ndarray, index_zyx: np.ndarray, sign: int) -> np.ndarray:

@@ -17,7 +17,7 @@ from nnunetv2_alkunet.nodules.nodule import Nodule
 from nnunetv2_alkunet.nodules.outlining import Outline, fitting_steps, put_back
 
 ROOM_MM, LUNG_PERCENTILE, LEAST_CONTRAST_HU = 50, 25, 60
-CHANGED_SHARES = (0.15, 0.35)  # of the nodule's contrast: under the first, a voxel is unchanged
+CHANGED_SHARE = 0.2  # of the nodule's contrast
 EDGE_VOXELS, FINER = 1.5, 3
 
 
@@ -111,9 +111,8 @@ def _agreed(own: Proposal, other: Proposal, shift_xyz_mm: np.ndarray) -> tuple[V
     hu = [each - np.percentile(each, LUNG_PERCENTILE) for each in hu]
     contrast_hu = max(np.percentile(hu[0][own.nodule_zyx], 75), LEAST_CONTRAST_HU)
     change = np.abs(ndimage.gaussian_filter(hu[0] - hu[1], 1)) / contrast_hu
-    is_unchanged = 1 - ((change - CHANGED_SHARES[0]) / np.ptp(CHANGED_SHARES)).clip(0, 1)
-    beyond_edge = (ndimage.distance_transform_edt(np.minimum(ours, theirs) < 0.5) - EDGE_VOXELS + 0.5).clip(0, 1)
-    return Volume(ours, grid), Volume(ours + is_unchanged * beyond_edge * (theirs - ours), grid)
+    is_apart = ndimage.distance_transform_edt(np.minimum(ours, theirs) < 0.5) > EDGE_VOXELS
+    return Volume(ours, grid), Volume(np.where(is_apart & (change < CHANGED_SHARE), theirs, ours), grid)
 
 
 def _volume_mm3(shares: Volume) -> float:
@@ -121,4 +120,4 @@ def _volume_mm3(shares: Volume) -> float:
     if not (box := tight_box(shares.voxels_zyx > 0.01)):
         return 0.0
     fine_zyx = ndimage.zoom(np.pad(shares.voxels_zyx[box], 1), FINER, order=1, grid_mode=True, mode="nearest")
-    return np.count_nonzero(fine_zyx > 0.5) * shares.grid.voxel_mm3 / FINER**3
+    return int(np.count_nonzero(fine_zyx > 0.5)) * shares.grid.voxel_mm3 / FINER**3

@@ -13,6 +13,8 @@ from nnunetv2_alkunet.nodules.nodule import ACCEPTED, EDITED
 from nnunetv2_alkunet.nodules.outlining import Outline
 
 REJECTED = "rejected"
+# The cells of a saved row that come from its outline's model. They are kept if that is not the viewer's.
+OF_THE_MODEL = ("model", "in_training", "volume_low_mm3", "volume_high_mm3", "quality", "lung_rads", "note")
 _NONE = np.empty(0, np.int64)
 
 
@@ -21,7 +23,7 @@ class Finding:
     """`painted` and `erased` are flat indices of the scan's voxels. They outlast further clicks.
 
     `is_the_models` unless a brush or a file made the outline. One that `is_weak` lies below the detector's threshold.
-    `cells` are a person's own columns of its row.
+    `cells` are what it keeps of the row that it was saved in.
     """
 
     number: int
@@ -43,7 +45,8 @@ class Finding:
         """Whoever edits it has accepted it. With no voxel left, it is rejected as it was."""
         if outline is None:
             return replace(self, verdict=REJECTED)
-        return replace(self, outline=outline, verdict=ACCEPTED, is_edited=True, **changes)
+        cells = {name: cell for name, cell in self.cells.items() if name not in OF_THE_MODEL}
+        return replace(self, outline=outline, verdict=ACCEPTED, is_edited=True, cells=cells, **changes)
 
     def to_json(self) -> dict[str, Any]:
         outline = {each.name: getattr(self.outline, each.name) for each in fields(Outline)}

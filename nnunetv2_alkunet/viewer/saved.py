@@ -21,7 +21,7 @@ from nnunetv2_alkunet.nodules.paired import central_point
 from nnunetv2_alkunet.nodules.search import Search
 from nnunetv2_alkunet.nodules.segmenter import Segmenter
 from nnunetv2_alkunet.report.nodules import search_entries
-from nnunetv2_alkunet.viewer.finding import Finding
+from nnunetv2_alkunet.viewer.finding import OF_THE_MODEL, Finding
 from nnunetv2_alkunet.workflows.segment_folder import IMAGE_ENDINGS, SegmentFolder
 from nnunetv2_alkunet.workflows.segment_inputs import Task
 from nnunetv2_alkunet.workflows.segment_run import Segmentation, stage_all
@@ -56,11 +56,8 @@ class Saved:
         for number, (box, mask) in read_numbered([file], scan).items():
             row, volume_mm3 = rows.get(number, {}), int(mask.voxels_zyx.sum()) * mask.grid.voxel_mm3
             is_same = row.get("volume_mm3") == round(volume_mm3, 1)
-            is_the_models = (
-                is_same
-                and row["model"] == self.segmenter.model.card.name
-                and bool(row["volume_low_mm3"] or row.get("quality"))
-            )
+            is_ours = is_same and row["model"] == self.segmenter.model.card.name
+            is_the_models = is_ours and bool(row["volume_low_mm3"] or row.get("quality"))
             is_edited = row.get("review") == EDITED or bool(record and not is_same)
             detected_mm = ball_diameter(volume_mm3) if row.get(DETECTOR) and not is_edited else None
             outline = Outline(
@@ -71,6 +68,7 @@ class Saved:
                 ACCEPTED * bool(row.get("review") or is_edited),
                 {key: row[key] for key in row if key not in ours},
             )
+            cells |= {key: row[key] for key in OF_THE_MODEL if key in row and is_same and not is_ours}
             findings.append(Finding(number, clicks, outline, verdict, is_edited, is_the_models, cells=cells))
         return findings, [[*each, USUAL_MM] for each in result["candidates"]] if "candidates" in result else None
 

@@ -51,9 +51,9 @@ def track(
 
     The other arguments and the result are as for `segment`.
 
-    >>> result = track(["ct.nii.gz", "ct.nii.gz"], "tracked", dates=["2024-01-10", "2025-01-10"])
-    >>> [row["verdict"] for row in result.growth]
-    ['stable', 'stable']
+    >>> result = track(["then.nii.gz", "now.nii.gz"], "grew", dates=["2024-01-10", "2025-01-10"], points=(28, 30, 30))
+    >>> result.growth[0]["verdict"]
+    'grown'
     """
     paths, result = list(map(Path, [scans] if isinstance(scans, str | Path) else scans)), Segmentation(Path(output))
     ordered, days = in_order(gather(paths, series, result.folder), dates)

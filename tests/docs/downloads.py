@@ -11,6 +11,7 @@ from nnunetv2_alkunet.core.tables import write_table
 from nnunetv2_alkunet.imaging import Volume, write_volume
 from tests.conversion.helpers import download
 from tests.imaging.dicom_files import write_series
+from tests.measuring.visits import A, visit
 from tests.segmenting.scenes import FIRST, GRID, two_balls
 
 CLICK_XYZ_MM = (72.3, 76.9, -190.5)
@@ -31,6 +32,9 @@ def lay_out(folder, scratch):
     write_volume(Volume(hu_zyx, grid), folder / "scans/chest.nii.gz")
     write_volume(Volume(hu_zyx > -400, grid), folder / "masks/chest.nii.gz")
     write_table([{"case": "chest", "patient": "P1"}], folder / "patients.csv")
+
+    for year, radius_mm in ((2023, 4), (2024, 5)):
+        write_volume(visit({A: radius_mm}), folder / f"{year}.nii.gz")
 
     other = convert_luna16(luna, luna / "xml", 99, ConversionSettings(size=16), raw=scratch).folder
     shutil.copytree(other / "imagesTr", folder / "crops")

@@ -19,6 +19,7 @@ from nnunetv2_alkunet.core.tables import write_table
 from nnunetv2_alkunet.formats.luna_tables import AXES, DIAMETER, SCAN
 from tests.conversion.helpers import download
 from tests.evaluation.masks import ball, write_masks
+from tests.measuring.visits import A, visit
 from tests.nnunet import Workspace
 from tests.segmenting.scenes import FIRST, GRID, SECOND, two_balls
 
@@ -35,6 +36,8 @@ def workspace(tmp_path_factory):
     workspace.train(1)
     imaging.write_volume(two_balls(), root / "ct.nii.gz")
     imaging.write_volume(imaging.Volume(two_balls().voxels_zyx > -400, GRID), root / "mask.nii.gz")
+    for name, radius_mm in (("then", 4), ("now", 5)):
+        imaging.write_volume(visit({A: radius_mm}), root / f"{name}.nii.gz")
     for folder, name in (("scans", "ct"), ("masks", "mask")):
         (root / "own" / folder).mkdir(parents=True)
         shutil.copy(root / f"{name}.nii.gz", root / "own" / folder / "chest.nii.gz")

@@ -1,7 +1,7 @@
 """The manual's commands and examples, run in a reader's order on phantoms.
 
 Bash runs the shell blocks, and hands each of nnU-Net's and our commands over to `Workspace.run`. Installing, `make` and
-the demo have tests of their own, and so have the benchmark scripts, whose options alone are parsed here.
+the demo have tests of their own. So have the viewer and the benchmark scripts, whose options alone are parsed here.
 """
 
 import json
@@ -62,6 +62,8 @@ class Reader:
             subprocess.run(["make", "--dry-run", *arguments], cwd=ROOT, check=True, capture_output=True)
         elif name == "python":
             assert options_of(*arguments)
+        elif arguments[0] == "view":  # it would serve for ever
+            self.workspace.run(name, *arguments, "--help")
         elif name != "pip" and arguments != ("demo",):
             self.workspace.run(name, *arguments, *more_arguments(name, *arguments))
 

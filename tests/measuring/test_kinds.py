@@ -39,7 +39,7 @@ def test_type_and_calcium(radius_mm, hu, core_mm, kind, calcified):
 @pytest.mark.parametrize("orientation", ["LPS", "RAI", "ASL"])
 @pytest.mark.parametrize(("x_mm", "side", "pleura_mm"), [(-112, "right", 0), (-95, "right", 16), (68, "left", None)])
 def test_side_and_distance_from_the_pleura(orientation, x_mm, side, pleura_mm):
-    mask = Volume(ball(chest.GRID, (x_mm, 0, 10), 5) < 0, chest.GRID)
+    mask = Volume(ball(chest.GRID, (x_mm, 0, 10 if x_mm < 0 else -50), 5) < 0, chest.GRID)
     (nodule,) = measure(sitk.DICOMOrient(chest.chest().scan.to_image(), orientation), mask)
     assert nodule.side == side
     assert nodule.pleura_mm == pytest.approx(pleura_mm, abs=3) if pleura_mm is not None else nodule.pleura_mm > 20

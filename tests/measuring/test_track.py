@@ -126,7 +126,7 @@ def test_thicker_slices_widen_the_interval():
     thin, thick = (
         compared(visit({A: 4, B: 5}, SHIFT, grid=grid)).change for grid in (GRID, Grid((88, 88, 23), (1, 1, 4)))
     )
-    assert (thin.spread, thin.verdict) == (pytest.approx(1.25), "stable")
+    assert (thin.spread, thin.verdict) == (pytest.approx(1.25, abs=0.005), "stable")
     assert thick.spread > 1.3
     assert thick.verdict != "grown"
 

@@ -78,7 +78,7 @@ def test_a_large_nodule_is_seen_both_too_close_and_fitting():
 
 
 def test_masses_are_pasted_only_where_there_is_a_whole_scan():
-    lung = np.pad(np.full((84,) * 3, -850), 8, constant_values=30)
+    lung = np.pad(np.full((84,) * 3, -850), 12, constant_values=30)
     assert not batches_of(ball_case(8)).lungs
     batches = batches_of(ball_case(8), (lung, 0 * lung), sampling=AUGMENTED)
     ((case, places_zyx, depths),) = batches.lungs

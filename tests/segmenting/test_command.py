@@ -41,7 +41,7 @@ def test_labels_and_table_agree_and_every_click_is_accounted_for(run, scan_file,
         figures = [float(row[f"volume{end}_mm3"]) for end in ("", "_low", "_high")]
         assert figures == pytest.approx([volume_mm3, volume_mm3 / 2, volume_mm3 * 2], abs=0.06)
     assert rows[1]["volume_mm3"] == ""
-    assert (out / "report.html").read_text("utf-8").count("<img") == 4 + 3 + 4
+    assert (out / "report.html").read_text("utf-8").count("<figure><img") == 4 + 3 + 4
 
 
 def test_no_nodule_anywhere_still_gives_every_output(run, scan_file, out):

@@ -28,7 +28,11 @@ def test_four_threads_get_the_commands_result_from_any_kind_of_image(scan_file, 
     with ThreadPoolExecutor(4) as pool:
         nodules = list(pool.map(lambda point: SEGMENTER.at(image, point), [FIRST, SECOND] * 2))
     for nodule, row in zip(nodules, rows * 2, strict=True):
-        figures = {name: round(value, 1) for name, value in asdict(nodule.measurements).items()}
+        figures = {
+            name: value if isinstance(value, str) else round(value, 1)
+            for name, value in asdict(nodule.measurements).items()
+        }
+        figures["calcified"] = "yes" if figures["calcified"] else "no"
         assert figures | {"confidence": round(nodule.confidence, 3)} == {
             key: row[key] for key in (*figures, "confidence")
         }
@@ -62,6 +66,7 @@ def test_clicks_on_one_nodule_give_one_object():
 def test_a_nibabel_image_that_was_never_saved_is_placed_by_its_affine():
     image = nibabel.Nifti1Image(two_balls().voxels_zyx.T, np.diag([-1, -1, 1, 1]) @ GRID.affine)
     ours, expected = (asdict(SEGMENTER.at(scan, FIRST).measurements) for scan in (image, two_balls()))
+    assert [ours.pop(name) for name in ("plane", "type")] == [expected.pop(name) for name in ("plane", "type")]
     assert ours == pytest.approx(expected, rel=1e-5)
 
 

@@ -56,7 +56,7 @@ def test_each_measurement_points_at_its_nodule_and_the_report_has_the_cautions_a
     run(tmp_path / "dicom", FIRST)
     (group,) = pydicom.dcmread(out / "2.25.1.sr.dcm").ContentSequence[-1].ContentSequence
     points = [item.ContentSequence[0] for item in group.ContentSequence if item.ValueType == "NUM"]
-    assert len(points) == 7
+    assert len(points) == 12
     for point in points:
         assert point.GraphicData == pytest.approx([25.5, 25.5], abs=0.1)
         assert point.ContentSequence[0].ReferencedSOPSequence[0].ReferencedSOPInstanceUID == "2.25.1.14"

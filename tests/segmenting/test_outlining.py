@@ -15,6 +15,7 @@ from nnunetv2_alkunet.nodules.outlining import Outline, merge, outline_at
 from tests.segmenting.scenes import FIRST, GRID, NOWHERE, SECOND, ball, scene, threshold_model, two_balls
 
 MODEL = ExportedModel(threshold_model())
+SMOOTH = ExportedModel(threshold_model(takes_corrections=True))
 FIRST_ZOOM = Zoom(first_steps=[0, 4, 7], wide_doubt=25)
 WIDE = Grid((100, 100, 75), (1.5, 1.5, 2.0), (-75.0, -75.0, -75.0))
 
@@ -39,9 +40,10 @@ def test_a_larger_neighbour_in_view_is_left_out():
 
 
 @pytest.mark.parametrize(("radius_mm", "click"), [(20, (0, 0, 0)), (35, (30, 0, 10))])
-def test_a_mass_larger_than_the_view_is_found_whole(radius_mm, click):
+@pytest.mark.parametrize("model", [MODEL, SMOOTH])
+def test_a_mass_larger_than_the_view_is_found_whole(model, radius_mm, click):
     mass = ball(WIDE, (0, 0, 0), radius_mm)
-    outline = outline_at(MODEL, scene(mass, grid=WIDE), click)
+    outline = outline_at(model, scene(mass, grid=WIDE), click)
     assert dice(outline, mass) > 0.97
     assert not outline.is_cut_off
 

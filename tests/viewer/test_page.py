@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 from scipy.spatial.transform import Rotation
 
+from benchmarks.browser import CHROMIUM, chromium, running, settled
 from dataset_conversion import convert_pairs
 from nnunetv2_alkunet import segment
 from nnunetv2_alkunet.core.tables import read_table
@@ -16,7 +17,6 @@ from tests.imaging.dicom_files import write_series
 from tests.imaging.mask_files import in_study
 from tests.measuring.visits import A, B, visit
 from tests.segmenting.scenes import FIRST, GRID, SECOND, ball, scene, threshold_model
-from tests.viewer.browser import CHROMIUM, chromium, running, settled
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")
 expect.set_options(timeout=20_000)

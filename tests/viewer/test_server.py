@@ -10,6 +10,7 @@ import psutil
 import pytest
 import SimpleITK as sitk
 
+from benchmarks.browser import running
 from nnunetv2_alkunet import AlkunetError, Segmenter, segment
 from nnunetv2_alkunet.core.tables import read_table
 from nnunetv2_alkunet.imaging import Volume, open_scan, read_volume, write_volume
@@ -18,7 +19,6 @@ from nnunetv2_alkunet.nodules.intervals import VolumeIntervals
 from nnunetv2_alkunet.viewer.review import ConflictError
 from nnunetv2_alkunet.viewer.worklist import Worklist
 from tests.segmenting.scenes import FIRST, GRID, NOWHERE, SECOND, threshold_model, two_balls
-from tests.viewer.browser import running
 
 MODEL = threshold_model(3, intervals=VolumeIntervals([100.0], [0.5], [2.0], [10, 5000], 2.5))
 SEGMENTER = Segmenter(MODEL)
@@ -99,8 +99,8 @@ def test_a_second_viewer_keeps_out_of_the_folder(server):
         pass
 
 
-def opened(folder):
-    review = Worklist(folder / "chest.nii", folder / "out", SEGMENTER).review(0)
+def opened(folder, segmenter=SEGMENTER):
+    review = Worklist(folder / "chest.nii", folder / "out", segmenter).review(0)
     while review.busy:
         time.sleep(0.01)
     return review
@@ -123,6 +123,15 @@ def test_accepting_changes_nothing_in_a_row_but_its_review(tmp_path):
     act(review, "save")
     assert read_table(table, ["scan"]) == [before[0], before[1] | {"review": "accepted"}]
     assert not list((tmp_path / "out").glob("superseded*"))
+
+
+def test_another_models_row_keeps_its_name_and_interval_until_it_is_edited(tmp_path):
+    table = segmented(tmp_path) / "out/nodules.csv"
+    before, review = read_table(table, ["scan"]), opened(tmp_path, Segmenter(threshold_model(name="other")))
+    act(review, "include", SECOND, number=2)
+    act(review, "save")
+    first, second = read_table(table, ["scan"])
+    assert (first, second["model"], second["volume_low_mm3"], second["reader"]) == (before[0], "other", "", "R2")
 
 
 def test_a_tab_that_is_behind_is_refused(tmp_path):

@@ -97,7 +97,8 @@ function drawLabels(context, pane) {
   label(context, bottom, width / 2, height - 14, "center");
   pane.canvas.dataset.letters = [left, right, top, bottom].join(" ");
   const place = pane.axis === 2 ? `slice ${scan.slices[pane.shown]}` : `${pane.shown + 1} of ${scan.size[pane.axis]}`;
-  label(context, `${pane.title} · ${place}`, 8, 14, "left");
+  const apart = pane.id === "prior" && !view.placed ? " · not aligned" : "";
+  label(context, `${pane.title} · ${place}${apart}`, 8, 14, "left");
   const slab = view.slab ? `MIP ${view.slab} mm · ` : "";
   if (pane.id === "axial") label(context, `${slab}W ${view.width} L ${view.level}`, 8, height - 14, "left");
   const mm = [100, 50, 20, 10, 5, 2, 1].find((each) => each * pane.scale < 110) ?? 1;
