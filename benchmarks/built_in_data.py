@@ -33,7 +33,7 @@ SCANS_OF_FOLD = {
     "3": ["LIDC-IDRI-0004", "LIDC-IDRI-0006", "LIDC-IDRI-0009", "LIDC-IDRI-1011", "QIN-LSC-0055", "QIN-LUNG-01-0013"],
 }
 FOLD_OF_SCAN = {scan: fold for fold, scans in SCANS_OF_FOLD.items() for scan in scans}
-SPARED = "LIDC-IDRI-0003"  # fold 5, which is built in, trains on all else
+SPARED = "LIDC-IDRI-0003"  # fold 5, the built-in detector, trains on all else
 GRID_COLUMNS = ("size_xyz", "spacing_xyz_mm", "origin_xyz_mm", "direction")
 COLUMNS = ("case", "patient", "series_uid", "slice_mm", "whole", "fold")
 
@@ -108,6 +108,7 @@ def main() -> None:
     ]
     spared = [row["case"] for row in rows if row["patient"] == SPARED]
     folds.append({"train": [row["case"] for row in rows if row["case"] not in spared], "val": spared})
+    # Fold 6 is the outline model's.
     unseen = [row["case"] for row in rows if row["fold"] == "2" or row["patient"].startswith("QIN")]
     folds.append({"train": [row["case"] for row in rows if row["case"] not in unseen], "val": unseen})
     write_json(folds, args.out / "splits_final.json")

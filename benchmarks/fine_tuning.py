@@ -3,8 +3,8 @@
     python benchmarks/fine_tuning.py CUBES WEIGHTS [--held-out DATASET ...] [--steps 300] [--keep DIR]
 
 CUBES is a raw dataset of crops whose cases.csv has folds. The nodules are those of fold 0's first patients. Both models
-are scored on fold 0's other patients, or on the raw datasets after --held-out. WEIGHTS, an .onnx file or `built-in`,
-must not have been trained on the patients that are scored.
+are scored on fold 0's other patients, or on the raw datasets after --held-out. Patients that WEIGHTS, an .onnx file or
+`built-in`, was trained on are not scored.
 """
 
 import argparse
@@ -56,8 +56,9 @@ def main() -> None:
     )
     held_out = [case for dataset in options.held_out for case in cases_of(dataset)] or fold
     held_out = [case for case in held_out if case[1]["patient"] not in {row["patient"] for _, row in training}]
-    if seen := [row["case"] for _, row in held_out if card.was_trained_on(row.get("series_uid", ""), row["patient"])]:
-        raise SystemExit(f"{options.weights} was trained on the patient of {seen[0]}. Give other --held-out datasets.")
+    held_out = [case for case in held_out if not card.was_trained_on(case[1].get("series_uid", ""), case[1]["patient"])]
+    if not held_out:
+        raise SystemExit(f"{options.weights} was trained on all those patients. Give other --held-out datasets.")
 
     trainer, rows = f"nnUNetTrainerALKUNetFast_1epochs_{options.steps}steps_batch4_width8_noval", []
     patients = {row["case"]: row["patient"] for _, row in held_out}

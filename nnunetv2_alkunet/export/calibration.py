@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nnunetv2_alkunet.core.threads import cores, mapped_ahead
 from nnunetv2_alkunet.export.validation import SIGN, THICK_VOLUME, Crop, Row, signs_in, volume_of
 from nnunetv2_alkunet.nodules import quality
 from nnunetv2_alkunet.nodules.card import THICK_MM
@@ -23,17 +24,23 @@ def levels_for(model: ExportedModel, crops: Iterable[Crop]) -> dict[str, float]:
 
     The model must have none yet. Interpolating to its voxels and back shrinks a nodule, and thick slices swell it.
     """
-    ratios: dict[bool, list[list[float]]] = {False: [], True: []}
-    for crop in crops:
-        clicks = Clicks(crop.central_point)
-        for is_thick, image in ((False, crop.image), (True, crop.thickened)):
-            if image and (proposal := propose(model, image, clicks, 0)):
-                grid = image.grid if is_thick else crop.reference.grid
-                outlines = (put_back(model, proposal, grid, clicks, shares=proposal.shares(each)) for each in LEVELS)
-                ratios[is_thick].append([volume_of(outline) / crop.reference_mm3 for outline in outlines])
+
+    def ratios_of(crop: Crop) -> list[list[float] | None]:
+        clicks, ratios = Clicks(crop.central_point), list[list[float] | None]()
+        for image, onto in ((crop.image, crop.reference), (crop.thickened, crop.thickened)):
+            if image and onto and (proposal := propose(model, image, clicks, 0)):
+                outlines = (
+                    put_back(model, proposal, onto.grid, clicks, shares=proposal.shares(each)) for each in LEVELS
+                )
+                ratios.append([volume_of(outline) / crop.reference_mm3 for outline in outlines])
+            else:
+                ratios.append(None)
+        return ratios
+
+    pairs = list(mapped_ahead(ratios_of, crops, cores()))
     usual, thick = (
         round(float(np.interp(1, np.median(own, axis=0), LEVELS)), 2) if len(own) >= FEWEST_CASES else None
-        for own in ratios.values()
+        for own in (list(filter(None, [pair[side] for pair in pairs])) for side in (0, 1))
     )
     return {"level": usual or 0.0, "thick_level": 0.0 if thick is None else round(thick - (usual or 0), 2)}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.files import read_json
 from nnunetv2_alkunet.core.outputs import Outputs
 from nnunetv2_alkunet.core.tables import write_table
+from nnunetv2_alkunet.core.threads import cores, mapped_ahead
 from nnunetv2_alkunet.datasets.description import NATIVE
 from nnunetv2_alkunet.export import calibration, detector, validation
 from nnunetv2_alkunet.export.graph import to_graph, with_card
@@ -144,7 +146,10 @@ def _cross_validate(
         some = seen[:: len(seen) // _CROPS_FOR_LEVELS + 1] if (data.folder / NATIVE).is_dir() else []
         levels.append(calibration.levels_for(model, (validation.Crop.read(data, case) for case in some)))
         model.card = replace(model.card, **levels[-1])  # type: ignore[arg-type]
-        for case in tqdm(cases, f"fold {fold}", leave=False, unit="case", disable=None):
-            scores = validation.score_crop(model, validation.Crop.read(data, case))
+        crops = (validation.Crop.read(data, case) for case in cases)
+        scored = mapped_ahead(partial(validation.score_crop, model), crops, cores())
+        for case, scores in zip(
+            tqdm(cases, f"fold {fold}", leave=False, unit="case", disable=None), scored, strict=True
+        ):
             rows.append({"case": case, "patient": data.patient(case), "fold": fold, **scores})
     return {name: round(float(np.mean([each[name] for each in levels])), 2) for name in levels[0]}, rows

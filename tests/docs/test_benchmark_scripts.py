@@ -42,15 +42,23 @@ def tables_in(text):
 
 
 @pytest.mark.parametrize(
-    ("script", "page"),
-    [("results", "results"), ("segmenting_cubes", "model-card"), ("lungs", "data"), ("detection", "model-card")],
+    ("script", "page", "count"),
+    [
+        ("results", "results", 10),
+        ("segmenting_cubes", "model-card", 10),
+        ("segmenting_scans", "model-card", 9),
+        ("lungs", "data", 10),
+        ("detection", "model-card", 10),
+        ("nodule_types", "measuring", 3),
+        ("following", "measuring", 6),
+    ],
 )
-def test_the_manuals_scores_are_those_that_the_kept_files_give(script, page, capsys):
+def test_the_manuals_scores_are_those_that_the_kept_files_give(script, page, count, capsys):
     text = (ROOT / f"docs/{page}.md").read_text("utf-8")
     command = re.search(rf"python (benchmarks/{script}\.py[^`]*)`", text)[1]
     run_script(*command.replace("\\", "").split())
     rows = [row for row in tables_in(capsys.readouterr().out) if re.search(r"\d\.\d", row)]
-    assert len(rows) >= 10
+    assert len(rows) >= count
     assert [row for row in rows if row.split("|", 2)[2].replace("|  |", "| |") not in text] == []
 
 
@@ -76,13 +84,15 @@ def test_the_picture_is_drawn(tmp_path):
 @pytest.mark.parametrize(
     ("words", "printed"),
     [
-        ("segmenting_scan.py --clicks 1", "| 5452 | 4850 (3383 to 7141) | 91.5 |"),
+        ("segmenting_scans.py --clicks 1 --scores scores.csv", "| LIDC-IDRI nodule | 3 | 0 |"),
+        ("viewer.py --only small", "| LIDC-IDRI-0003, 140 slices |"),
         ("segmenting_speed.py --only command --repeats 1", "The command on the DICOM folder"),
         ("detection_speed.py --only command --repeats 1 --window 32", "times the command"),
         ("conversion.py --only speed --repeats 1", "DICOM"),
     ],
 )
-def test_a_script_on_the_real_scan(real_data, capsys, words, printed):
+def test_a_script_on_the_real_scan(real_data, capsys, monkeypatch, tmp_path, words, printed):
+    monkeypatch.chdir(tmp_path)
     script, *options = words.split()
     run_script(f"benchmarks/{script}", real_data, *options)
     assert printed in capsys.readouterr().out

@@ -12,9 +12,11 @@ import SimpleITK as sitk
 from dataset_conversion.luna16 import nodule_at
 from dataset_conversion.outlines import outlined_nodules
 from dataset_conversion.readings import load_readings
-from nnunetv2_alkunet.export import validation
+from nnunetv2_alkunet import Segmenter
+from nnunetv2_alkunet.export import calibration
 from nnunetv2_alkunet.formats.luna_tables import read_places
 from nnunetv2_alkunet.imaging import Grid, Volume, open_scan, read_volume, write_volume
+from nnunetv2_alkunet.nodules.detector import BUILT_IN_DETECTOR
 from nnunetv2_alkunet.nodules.model import BUILT_IN, ExportedModel
 from nnunetv2_alkunet.workflows.segment import segment
 from tests.segmenting.scenes import NOWHERE, two_balls
@@ -22,14 +24,12 @@ from tests.segmenting.scenes import NOWHERE, two_balls
 
 def test_it_is_small_and_its_card_follows_from_the_recorded_scores():
     card = ExportedModel().card
-    folder = Path(__file__).parents[2] / "benchmarks/results/built_in"
-    thick_mm3 = pd.read_csv(folder / "thick.csv", index_col="case").volume_mm3.to_dict()
-    rows = [
-        {**row, "fold": str(row["fold"]), validation.THICK_VOLUME: thick_mm3.get(row["case"])}
-        for row in pd.read_csv(folder / "central.csv").to_dict("records")
-    ]
-    assert BUILT_IN.stat().st_size < 8e6
-    assert (card.scores, card.intervals) == (validation.summarise(rows), validation.calibrate(rows))
+    table = pd.read_csv(Path(__file__).parents[2] / "benchmarks/results/built_in/calibration.csv")
+    rows = table.replace(np.nan, None).to_dict("records")
+    assert BUILT_IN.stat().st_size + BUILT_IN_DETECTOR.stat().st_size <= 6e6
+    assert card.scores == calibration.summarise(rows)
+    assert card.quality == pytest.approx(calibration.quality_from(rows), abs=2e-4)
+    assert card.intervals.around(300, 1, 0.8) == pytest.approx(calibration.intervals_from(rows).around(300, 1, 0.8))
     assert "LIDC-IDRI" in card.credit
 
 
@@ -78,6 +78,27 @@ def test_a_reoriented_copy_gives_the_same_volumes(real, tmp_path):
     sitk.WriteImage(sitk.DICOMOrient(slab.to_image(), "AIR"), tmp_path / "turned.nrrd")
     rows = segment(tmp_path / "turned.nrrd", real.points, tmp_path / "out").rows
     assert [row["volume_mm3"] for row in rows] == pytest.approx([row["volume_mm3"] for row in real.rows], rel=0.02)
+
+
+def test_two_clicks_in_one_nodule_agree_and_its_neighbour_stays_apart(real):
+    segmenter, points = Segmenter(), [(72.3, 76.9, -190.5), (70.6, 78.0, -192.9), (74, 74.5, -213)]
+    first, second = (segmenter.at(real.series, point).measurements.volume_mm3 for point in points[:2])
+    assert second == pytest.approx(first, rel=0.05)
+    one, again, neighbour = segmenter.at_each(real.series, points)
+    assert one is again is not neighbour
+    assert one.measurements.volume_mm3 == pytest.approx(first, rel=0.05)
+
+
+def test_the_great_vessels_are_no_nodules(real):
+    assert Segmenter().at_each(real.series, [(-68, 41, -203), (38, 38, -203), (10, 62, -203)]) == [None] * 3
+
+
+def test_a_correction_moves_more_than_its_own_voxel(real):
+    segmenter, point = Segmenter(), real.points[2]
+    plain = segmenter.at(real.series, point)
+    edge_xyz_mm = plain.mask.grid.to_point_mm(np.argwhere(plain.mask.voxels_zyx)[-1, ::-1])
+    smaller = segmenter.at(real.series, point, exclude=[(3 * edge_xyz_mm + point) / 4])
+    assert smaller.mask.voxels_zyx.sum() < 0.95 * plain.mask.voxels_zyx.sum()
 
 
 def test_lung_beside_the_nodules_gives_no_mask(real, tmp_path):
