@@ -62,6 +62,7 @@ def trials(model: ExportedModel, detector: Detector | None, crop: Crop) -> Itera
         masks = masks or (crop.reference, crop.label)
         own, in_crop = (proposal and put_back(model, proposal, mask.grid, clicks) for mask in masks)
         row = {"case": crop.case, "trial": trial, **scores_of(own, masks[0]), "reference_mm3": crop.reference_mm3}
+        row["quality"] = own and own.quality
         return row | {"Dice_1mm": round(overlap_with(in_crop, masks[1].voxels_zyx)["Dice"], 4)}, own
 
     def stream() -> np.random.Generator:
@@ -100,8 +101,10 @@ def score(dataset: Path, model: ExportedModel, detector: Detector | None) -> pd.
 
 
 def with_interval(values: pd.Series) -> str:
-    interval = mean_interval(100 * values, values.index.str.rsplit("_", n=1).str[0])
-    return f"{interval.mean:.1f} ({interval.low:.1f} to {interval.high:.1f})"
+    patients = values.index.str.rsplit("_", n=1).str[0]
+    interval = mean_interval(100 * values, patients)
+    is_useful = interval.high - interval.low < 40  # else one patient has most of the nodules
+    return f"{interval.mean:.1f}" + f" ({interval.low:.1f} to {interval.high:.1f})" * bool(is_useful)
 
 
 def print_overlap(scores: dict[str, pd.DataFrame]) -> None:
@@ -126,7 +129,9 @@ def print_volumes(scores: dict[str, pd.DataFrame], calibrated: pd.DataFrame) -> 
     one, other, thick = scores["anywhere"].volume_mm3, scores["second"].volume_mm3, scores["thick"]
     unsteady = np.maximum(one, other) > 1.1 * np.minimum(one, other)
     fitted = pd.DataFrame(calibration.cross_fitted(calibrated.replace(np.nan, None).to_dict("records")))
-    is_bad, is_worst = fitted.Dice < 0.6, fitted.quality <= fitted.quality.quantile(0.1)
+    # Few outlines are so bad, so these are of all first clicks, which the score was learnt from only at the centre.
+    first = pd.concat([scores[trial] for trial in ("central", "anywhere", "second", "noisy")]).dropna(subset="quality")
+    is_bad, is_worst = first.Dice < 0.6, first.quality <= first.quality.quantile(0.1)
     covers = fitted.reference_mm3.between(fitted.low_mm3, fitted.high_mm3)
     low, high = ((fitted[end] / fitted.volume_mm3).median() for end in ("low_mm3", "high_mm3"))
     usual, in_thick = ((own.volume_mm3 / own.reference_mm3).median() for own in (scores["central"], thick))

@@ -17,7 +17,7 @@ from nnunetv2_alkunet.nodules.model import Answer, ExportedModel, sigmoid
 
 REACH_MM = 3.0  # by which a click may miss its nodule
 STEPS_WHEN_CUT_OFF = 2
-MOST_LOOKS, OFF_CENTRE_VOXELS = 7, 2
+MOST_LOOKS, OFF_CENTRE_VOXELS, SMALL_VOXELS = 7, 2, 200
 # How far the next view would lie from this one, in voxels and in steps of zoom: to start mirroring, and to stop.
 NEARLY_SETTLED, SETTLED = (2.5, 1.0), (1.0, 0.4)
 SURE_LOGIT = 3.0
@@ -61,9 +61,11 @@ def settle(model: ExportedModel, scan: Scan, clicks: Clicks, zoom_steps: float) 
         if proposal is None:
             break
         move = (_by_centroid if model.card.takes_corrections else _by_whole_steps)(model.card.zoom, proposal, clicks)
-        if mirrored and move.is_settled:
+        next_xyz_mm = proposal.view.grid.to_point_mm(move.centre_xyz)
+        is_on_its_voxel = not move.must_be_exact or scan.grid.voxel_at(next_xyz_mm) == scan.grid.voxel_at(centre_xyz_mm)
+        if mirrored and move.is_settled and is_on_its_voxel:
             break
-        centre_xyz_mm, mirrored = proposal.view.grid.to_point_mm(move.centre_xyz), mirrored or move.is_nearly_settled
+        centre_xyz_mm, mirrored = next_xyz_mm, mirrored or move.is_nearly_settled
         zoom_steps = _within(model.card.zoom, zoom_steps + move.more_steps)
     return proposal
 
@@ -75,6 +77,7 @@ class _Move(NamedTuple):
     more_steps: float
     is_nearly_settled: bool
     is_settled: bool
+    must_be_exact: bool = False  # a small nodule's volume changes with each voxel that its view moves
 
 
 def _by_centroid(zoom: Zoom, proposal: Proposal, clicks: Clicks) -> _Move:
@@ -89,7 +92,13 @@ def _by_centroid(zoom: Zoom, proposal: Proposal, clicks: Clicks) -> _Move:
     # A view is centred on one of the scan's voxels, so its aim tells more than its middle.
     off_centre = np.abs(centre_xyz - grid.to_index_xyz(proposal.aim_xyz_mm)).max()
     moves = np.array([off_centre, abs(_within(zoom, proposal.zoom_steps + more_steps) - proposal.zoom_steps)])
-    return _Move(centre_xyz, more_steps, bool(np.all(moves <= NEARLY_SETTLED)), bool(np.all(moves <= SETTLED)))
+    return _Move(
+        centre_xyz,
+        more_steps,
+        bool(np.all(moves <= NEARLY_SETTLED)),
+        bool(np.all(moves <= SETTLED)),
+        len(voxels_xyz) < SMALL_VOXELS,
+    )
 
 
 def _by_whole_steps(zoom: Zoom, proposal: Proposal, clicks: Clicks) -> _Move:
@@ -118,7 +127,8 @@ def look(
     include_zyx, exclude_zyx = (grid.to_index_xyz(each)[:, ::-1] for each in (clicks.include, clicks.exclude))
     maps = click_maps(include_zyx, exclude_zyx, size_zyx) if clicks.corrections else None
     answer = model.look(view.voxels_zyx, maps, mirrored=mirrored)
-    logits_zyx = answer.logits_zyx
+    # The level moves the edge by a length in the patient, which is less of a wider voxel.
+    logits_zyx = answer.logits_zyx + model.card.level / model.card.zoom.factor**zoom_steps
     for point_xyz_mm, is_in in clicks.corrections:
         if grid.contains(point_xyz_mm):
             logits_zyx = _heeding(logits_zyx, grid.to_index_xyz(point_xyz_mm)[::-1], 1 if is_in else -1)

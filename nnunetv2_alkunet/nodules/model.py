@@ -104,7 +104,7 @@ class ExportedModel(OnnxFile):
         self.require_finite(logits)
         odds = logits.max(0) if self.card.has_regions else np.logaddexp.reduce(logits[1:]) - logits[0]
         presence = float(logits.sum(0).mean(0)[middle_of(hu_zyx.shape)].mean()) if self.card.has_presence else None
-        return Answer(odds + self.card.level, presence)
+        return Answer(odds, presence)
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:

@@ -19,13 +19,14 @@ from nnunetv2_alkunet.imaging.masks import read_numbered
 from nnunetv2_alkunet.imaging.reading import Image
 from nnunetv2_alkunet.imaging.structures import Names
 from nnunetv2_alkunet.nodules import location
+from nnunetv2_alkunet.nodules.density import NON_SOLID
 from nnunetv2_alkunet.nodules.intervals import VolumeIntervals
 from nnunetv2_alkunet.nodules.lung_rads import Course, categories
 from nnunetv2_alkunet.nodules.measurements import Measurements
 from nnunetv2_alkunet.nodules.outlining import Outline
 from nnunetv2_alkunet.nodules.quality import UNSURE_BELOW
 
-MASS_MM, LONGEST_MM = 30, 40
+MASS_MM, LONGEST_MM, LARGE_HAZE_MM = 30, 40, 18
 MOST_TIMES_DETECTED = 1.6  # by which the outline's and the detector's diameters may differ, either way
 ACCEPTED, EDITED = "accepted", "edited"
 
@@ -76,11 +77,16 @@ class Nodule:
         detected_mm = outline.detected_mm or ball_mm
         is_misfit = max(detected_mm / ball_mm, ball_mm / detected_mm) > MOST_TIMES_DETECTED
         is_at_edge = any(not side.start or side.stop == size for side, size in ends)
+        is_haze, is_drawn = (
+            figures.type == NON_SOLID and figures.plane_mean_mm >= LARGE_HAZE_MM,
+            bool(intervals or outline.confidence),
+        )
         doubts = {
             f"the detector saw about {detected_mm:.0f} mm, so the outline may be wrong": is_misfit,
             "it reaches the scan's edge and may go on beyond": is_at_edge,
             "it outgrows the widest view and is cut off": outline.is_cut_off,
-            "it is a mass, and outlines of masses are less sure": is_mass and bool(intervals or outline.confidence),
+            "it is a mass, and outlines of masses are less sure": is_mass and is_drawn,
+            "it is large ground glass, whose outline is unsure": is_haze and is_drawn,
         }
         cautions = [text for text, applies in doubts.items() if applies]
         if intervals and (cause := intervals.why_none(figures.volume_mm3, slice_mm)):

@@ -20,7 +20,8 @@ from nnunetv2_alkunet.nodules.quality import quality_of, signs_of
 
 LEAST_CONFIDENCE = 0.5
 DENSE_HU, DENSE_SHARE = -300, 0.3
-DENSEST_PERCENTILE, EVEN_LOGIT = 90, -0.4  # at this logit of the detector's, a click is as likely on a vessel as not
+DENSEST_PERCENTILE = 90
+LEAST_DENSE_LOGIT, LEAST_FAINT_LOGIT = -0.4, -3.2  # of the detector's: there a click's confidence is a half
 SAME_NODULE_SHARE = 0.5  # of the smaller mask lies in the larger
 ELONGATION = 1.3  # a usual nodule's longest extent, over the diameter of a ball of its volume
 
@@ -73,11 +74,11 @@ def propose(
 
 
 def _with_second_opinion(proposal: Proposal, scan: Scan, detector: Detector) -> Proposal:
-    """The detector knows vessels far better, and ground glass worse. So it is asked only about what is dense."""
-    if np.percentile(proposal.view.voxels_zyx[proposal.nodule_zyx], DENSEST_PERCENTILE) < DENSE_HU:
-        return proposal
+    """The detector knows vessels far better, and ground glass worse. So what is faint needs far less of its belief."""
+    is_dense = np.percentile(proposal.view.voxels_zyx[proposal.nodule_zyx], DENSEST_PERCENTILE) >= DENSE_HU
     diameter_mm = ball_diameter(len(proposal.voxels_xyz) * proposal.view.grid.voxel_mm3)
-    belief = float(sigmoid(np.array(detector.logit_at(scan, proposal.middle_xyz_mm, diameter_mm) - EVEN_LOGIT)))
+    logit = detector.logit_at(scan, proposal.middle_xyz_mm, diameter_mm)
+    belief = float(sigmoid(np.array(logit - (LEAST_DENSE_LOGIT if is_dense else LEAST_FAINT_LOGIT))))
     return replace(proposal, confidence=min(proposal.confidence or 0, belief))
 
 

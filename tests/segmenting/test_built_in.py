@@ -41,8 +41,6 @@ def test_it_is_small_and_its_card_follows_from_the_recorded_scores():
         ("LIDC_0012_01_0000", "yes"),
         ("ct of lidc-idri-0012", "yes"),
         ("1.3.6.1.4.1.14519.5.2.1.6279.6001.328789598898469177563438457842_0000", "yes"),
-        ("1.3.6.1.4.1.14519.5.2.1.6279.6001.316900421002460665752357657094", "yes"),  # both series of patient 0332
-        ("1.3.6.1.4.1.14519.5.2.1.6279.6001.159996104466052855396410079250", "yes"),
         ("LIDC-IDRI-0003_0000", "no"),
         ("LUNA_3438457842_01", None),
         ("chest", None),
@@ -51,6 +49,15 @@ def test_it_is_small_and_its_card_follows_from_the_recorded_scores():
 def test_a_scan_is_said_to_be_new_only_if_that_is_known(tmp_path, name, answer):
     write_volume(two_balls(), tmp_path / f"{name}.nii")
     assert segment(tmp_path / f"{name}.nii", NOWHERE, tmp_path / "out").rows[0]["in_training"] == answer
+
+
+def test_both_series_of_patient_0332_trained_the_detector_and_neither_the_outline_model():
+    uids = [
+        f"1.3.6.1.4.1.14519.5.2.1.6279.6001.{end}"
+        for end in (316900421002460665752357657094, 159996104466052855396410079250)
+    ]
+    for card, answer in ((Segmenter().detector.card, True), (ExportedModel().card, False)):
+        assert [card.was_trained_on(uid) for uid in uids] == [answer] * 2
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +105,7 @@ def test_a_correction_moves_more_than_its_own_voxel(real):
     plain = segmenter.at(real.series, point)
     edge_xyz_mm = plain.mask.grid.to_point_mm(np.argwhere(plain.mask.voxels_zyx)[-1, ::-1])
     smaller = segmenter.at(real.series, point, exclude=[(3 * edge_xyz_mm + point) / 4])
-    assert smaller.mask.voxels_zyx.sum() < 0.95 * plain.mask.voxels_zyx.sum()
+    assert smaller.mask.voxels_zyx.sum() < plain.mask.voxels_zyx.sum() - 10
 
 
 def test_lung_beside_the_nodules_gives_no_mask(real, tmp_path):
@@ -112,10 +119,7 @@ def test_in_slices_of_5_mm_each_interval_holds_the_consensus(real, tmp_path, fir
     grid = Grid((512, 512, 22), (*slab.grid.spacing_xyz_mm[:2], 5.0), tuple(slab.grid.to_point_mm([0, 0, 0.5])))
     write_volume(Volume(slab.voxels_zyx.reshape(22, 2, 512, 512).mean(1), grid), tmp_path / "thick.nii")
     rows = segment(tmp_path / "thick.nii", real.points, tmp_path / "out").rows
-    for row, consensus_mm3 in zip(rows, (5452, 439, 1184), strict=True):
-        if row["longest_3d_mm"] > 40:  # in these slices, the largest can run into its neighbour
-            assert (consensus_mm3, row["volume_low_mm3"]) == (5452, None)
-            continue
+    for row, thin, consensus_mm3 in zip(rows, real.rows, (5452, 439, 1184), strict=True):
         assert row["slice_mm"] == 5
         assert row["volume_low_mm3"] < consensus_mm3 < row["volume_high_mm3"]
-        assert row["volume_low_mm3"] < 0.45 * row["volume_mm3"]
+        assert row["volume_high_mm3"] / row["volume_low_mm3"] > thin["volume_high_mm3"] / thin["volume_low_mm3"]

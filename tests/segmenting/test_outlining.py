@@ -121,8 +121,10 @@ def test_a_level_moves_the_edge_and_its_part_for_thick_slices_acts_only_there():
     assert np.sign(volumes(thick_level=-0.3) - volumes()).tolist() == [0, -1]
 
 
-@pytest.mark.parametrize(("ball_hu", "logit", "is_kept"), [(50, 3, True), (50, -3, False), (-350, -3, True)])
-def test_the_detector_overrules_only_what_is_dense(ball_hu, logit, is_kept):
+@pytest.mark.parametrize(
+    ("ball_hu", "logit", "is_kept"), [(50, 3, True), (50, -3, False), (-350, -3, True), (-350, -5, False)]
+)
+def test_the_detector_overrules_what_is_dense_sooner_than_what_is_faint(ball_hu, logit, is_kept):
     scan = Volume(two_balls().voxels_zyx.clip(max=ball_hu), GRID)
     detector = SimpleNamespace(logit_at=lambda *_: logit)
     assert bool(outline_at(ExportedModel(threshold_model(5)), scan, SECOND, detector=detector)) == is_kept
