@@ -164,7 +164,7 @@ def of_cubes(segmenter: Segmenter, dataset: Path, step: int) -> Iterator[dict[st
             else []
         )
 
-    return (row for rows in mapped_ahead(rows_of, cases[::step], cores()) for row in rows)
+    return (row for rows in mapped_ahead(rows_of, cases[step - 1 :: step], cores()) for row in rows)
 
 
 def of_scans(segmenter: Segmenter, data: Path, scans: Path | None) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:

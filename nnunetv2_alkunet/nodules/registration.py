@@ -10,7 +10,7 @@ from scipy import fft, ndimage
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.imaging import Grid, Volume, resample
 
-WINDOW_HU = (-1000, -450)
+WINDOW_HU, DETAIL_HU = (-1000, -450), 150
 COARSEST_MM, FINEST_MM, FEWEST_VOXELS = 8, 3, 12
 ITERATIONS, STIFFNESS_VOXELS, LEAST_OVERLAP = (40, 12), 1.5, 0.5
 SURROUNDINGS_MM, LOCAL_STEP_MM, SEARCH_VOXELS, COST_A_MM = 14, 1.5, 6, 0.008
@@ -101,12 +101,22 @@ class Registration:
 
 
 def _shift_between(fixed: Volume, moving: Volume) -> np.ndarray:
-    """By correlation over what both show, so that either may be a part of the other."""
+    """By correlation over what both show, so that either may be a part of the other.
+
+    The chest wall alone would let a small scan slide along it. So the fine detail within the lung counts as much.
+    """
     margins = np.array(fixed.grid.shape_zyx) - 1
-    around_zyx = np.pad(moving.voxels_zyx, np.column_stack([margins, margins]), constant_values=np.nan)
-    least = LEAST_OVERLAP * min(fixed.voxels_zyx.size, moving.voxels_zyx.size)
-    index_zyx, _ = _peak(_correlations(fixed.voxels_zyx, around_zyx, least))
+    least, likeness = LEAST_OVERLAP * min(fixed.voxels_zyx.size, moving.voxels_zyx.size), np.zeros(())
+    for seen in (np.asarray, _detail):
+        around_zyx = np.pad(seen(moving.voxels_zyx), np.column_stack([margins, margins]), constant_values=np.nan)
+        likeness = likeness + _correlations(seen(fixed.voxels_zyx), around_zyx, least)
+    index_zyx, _ = _peak(likeness)
     return moving.grid.to_point_mm((index_zyx - margins)[::-1]) - fixed.grid.origin_xyz_mm
+
+
+def _detail(hu_zyx: np.ndarray) -> np.ndarray:
+    """What is brighter than its surroundings and thin: vessels and nodules, and no wall."""
+    return ndimage.white_tophat(hu_zyx, 3).clip(max=DETAIL_HU)
 
 
 def match_locally(

@@ -238,6 +238,17 @@ def test_scrolling_zoom_windows_slab_ruler_and_keys(cohort, new_page):
     expect(page.locator("#help")).to_contain_text("Accept, and go to the next")
 
 
+def test_a_plane_that_comes_after_the_reader_has_scrolled_on_is_shown(cohort, new_page):
+    page, held = new_page(f"{cohort[0]}?scan=2"), []
+    page.route("**/plane?axis=1*", lambda route: held.append(route))
+    page.mouse.move(*pixel(page, "coronal"))
+    with page.expect_request("**/plane?axis=1&index=32*"):
+        press(page, "PageDown")
+    press(page, "PageDown")
+    held[0].continue_()
+    expect(page.locator("#coronal")).to_have_attribute("data-shown", "32")
+
+
 def test_corrections_outlast_a_reload_and_a_kill_and_can_train_a_model(new_page, model, tmp_path):
     write_series(phantom("plain"), tmp_path / "scans/chest", change=in_study)
     segment(tmp_path / "scans/chest", SECOND, out := tmp_path / "out", model=model)

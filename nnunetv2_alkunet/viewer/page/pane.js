@@ -85,7 +85,9 @@ export class Pane {
     context.clearRect(0, 0, width, height);
     const plane = scan.plane(this.axis, this.index, view.slab, this.direction);
     this.failure = plane instanceof Error && plane.message;
-    if (plane instanceof Int16Array) this.#paint(plane, this.index);
+    const passed = scan.nearest(this.axis, this.index, view.slab, this.#painted.index ?? this.index);
+    const ready = plane instanceof Int16Array ? [plane, this.index] : passed;
+    if (ready) this.#paint(...ready);
     // Until the next plane is here, the last stays, with its own outlines and number.
     this.shown = this.failure ? undefined : this.#painted.index;
     if (this.shown !== undefined) {

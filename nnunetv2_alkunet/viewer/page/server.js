@@ -2,6 +2,7 @@
 
 const PLANES_KEPT = 96;
 const AHEAD = 3;
+const AT_ONCE = 2; // for each axis
 
 export async function ask(path, body) {
   const options = body && { method: "POST", body: JSON.stringify(body) };
@@ -29,10 +30,18 @@ export class Scan {
     return this.#planes.get(`${axis} ${index} ${slab}`);
   }
 
+  /** The plane that has come and lies nearest `index`, on the way from `start`. Fast scrolling outruns the fetching. */
+  nearest(axis, index, slab, start) {
+    for (let at = index; at !== start; at += Math.sign(start - index)) {
+      const plane = this.#planes.get(`${axis} ${at} ${slab}`);
+      if (plane instanceof Int16Array) return [plane, at];
+    }
+  }
+
   async #fetch(axis, index, slab) {
     const key = `${axis} ${index} ${slab}`;
     const waiting = [...this.#asked.values()].filter((each) => each === axis).length;
-    if (index < 0 || index >= this.size[axis] || waiting >= (axis === 2 ? 2 : 1)) return;
+    if (index < 0 || index >= this.size[axis] || waiting >= AT_ONCE) return;
     if (this.#planes.has(key) || this.#asked.has(key)) return;
     this.#asked.set(key, axis);
     const plane = await ask(`${this.address}axis=${axis}&index=${index}&slab=${slab}`)
