@@ -18,7 +18,8 @@ import numpy as np
 from dataset_conversion.outlines import outlined_nodules
 from dataset_conversion.readings import load_readings
 from nnunetv2_alkunet.core.tables import read_table, write_table
-from nnunetv2_alkunet.export.validation import read_case
+from nnunetv2_alkunet.export.training_data import TrainingData
+from nnunetv2_alkunet.export.validation import Crop
 from nnunetv2_alkunet.imaging import AIR_HU, Box, Volume, find_ct_series, find_lungs, read_volume
 from nnunetv2_alkunet.imaging.lungs import read_lungs
 from nnunetv2_alkunet.imaging.mask_files import find_masks
@@ -71,8 +72,10 @@ def score_pairs(scans: Path, masks: Path) -> Iterator[Row]:
 
 
 def score_cubes(dataset: Path, masks: Path) -> Iterator[Row]:
+    data = TrainingData(dataset, dataset / "splits_final.json")
     for row in read_table(dataset / "cases.csv", ["case", "fold"]):
-        scan, label = read_case(dataset, case := row["case"])
+        crop = Crop.read(data, case := row["case"])
+        scan, label = crop.image, crop.label
         yield score(case, scan, [(scan.grid.whole, label.voxels_zyx)], masks / f"{case}.nii.gz") | {"fold": row["fold"]}
 
 

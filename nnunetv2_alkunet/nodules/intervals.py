@@ -69,13 +69,15 @@ class VolumeIntervals:
 
     def around(self, volume_mm3: float, slice_mm: float = 0.0, quality: float | None = None) -> tuple[float, float]:
         """Between two calibrated thicknesses, the interval takes in both of theirs."""
-        spread = _spread(quality, self.usual_quality)
+        spread = float(_spread(quality, self.usual_quality))
         low, high = (
             volume_mm3 * float(np.interp(math.log(volume_mm3), np.log(self.volumes_mm3), factors)) ** spread
             for factors in (self.low_factors, self.high_factors)
         )
         if self.thicker and slice_mm > _SAME_THICKNESS * self.thickest_mm:
-            thick_low, thick_high = self.thicker.around(volume_mm3, slice_mm, quality)
+            # A clean outline does not make up for what thick slices hide, so there a quality can only widen it.
+            capped = quality and min(quality, self.thicker.usual_quality or 1)
+            thick_low, thick_high = self.thicker.around(volume_mm3, slice_mm, capped)
             return min(low, thick_low), max(high, thick_high)
         return low, high
 

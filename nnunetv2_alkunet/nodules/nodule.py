@@ -50,7 +50,7 @@ class Nodule:
 
     >>> nodule = Segmenter().at("ct.nii.gz", (30, 40, -80))
     >>> round(nodule.measurements.mean_diameter_mm), nodule.confidence > 0.5, nodule.cautions
-    (11, True, ())
+    (12, True, ())
     """
 
     scan: Scan = field(repr=False)

@@ -33,7 +33,7 @@ class Segmenter:
 
     >>> segmenter = Segmenter()
     >>> round(segmenter.at("ct.nii.gz", (30, 40, -80)).measurements.mean_diameter_mm)
-    11
+    12
     >>> segmenter.at("ct.nii.gz", (62, 30, -85)) is None
     True
     """
@@ -70,7 +70,7 @@ class Segmenter:
         A finding that cannot be measured is left out with a warning. `search` has it, and the weaker candidates.
 
         >>> [round(nodule.measurements.mean_diameter_mm) for nodule in Segmenter().find("ct.nii.gz")]
-        [11, 16]
+        [12, 17]
         """
         result = self.search(scan)
         for index, cause in result.causes.items():

@@ -7,7 +7,9 @@ import pytest
 import torch
 
 from nnunetv2_alkunet import ALKUNet, AlkunetError, export
+from nnunetv2_alkunet.network.clicks import ClickNet
 from nnunetv2_alkunet.nodules.model import BUILT_IN, ExportedModel
+from nnunetv2_alkunet.plugin import pretrained
 from nnunetv2_alkunet.plugin.names import find_class
 from nnunetv2_alkunet.plugin.pretrained import _load, _weights_in
 from nnunetv2_alkunet.prediction.onnx_graph import to_onnx
@@ -47,11 +49,13 @@ def test_training_starts_from_the_built_in_model_and_keeps_what_that_has_seen(wo
     assert (card.was_trained_on("LIDC-IDRI-0012"), card.was_trained_on("LIDC-IDRI-0003")) == (True, None)
     assert "LUNA16" in card.credit
 
-    network, hu = ALKUNet(width=8).eval(), np.random.default_rng(0).uniform(-1000, 200, (1, 1, 32, 32, 32))
-    network.load_state_dict(checkpoint(workspace, TRIAL)["network_weights"])
+    network, hu = ClickNet(width=8).eval(), np.random.default_rng(0).uniform(-1000, 200, (1, 1, 32, 32, 32))
+    pretrained._load(network, pretrained._weights_in(BUILT_IN), BUILT_IN, TRIAL)
     with torch.no_grad():
         logits = network(torch.tensor((hu + 300) / 450).float()).numpy()
     np.testing.assert_allclose(logits, ExportedModel(BUILT_IN).logits(hu), atol=2e-3)
+    for name, weights in checkpoint(workspace, TRIAL)["network_weights"].items():  # all but those of the maps
+        assert torch.equal(weights, network.state_dict()[name][tuple(map(slice, weights.shape))])
 
 
 @pytest.mark.parametrize("kind", ["pth", "onnx"])

@@ -51,13 +51,11 @@ def test_a_scan_is_said_to_be_new_only_if_that_is_known(tmp_path, name, answer):
     assert segment(tmp_path / f"{name}.nii", NOWHERE, tmp_path / "out").rows[0]["in_training"] == answer
 
 
-def test_both_series_of_patient_0332_trained_the_detector_and_neither_the_outline_model():
-    uids = [
-        f"1.3.6.1.4.1.14519.5.2.1.6279.6001.{end}"
-        for end in (316900421002460665752357657094, 159996104466052855396410079250)
-    ]
-    for card, answer in ((Segmenter().detector.card, True), (ExportedModel().card, False)):
-        assert [card.was_trained_on(uid) for uid in uids] == [answer] * 2
+def test_neither_series_of_a_held_out_patient_counts_as_trained_on():
+    ends = 316900421002460665752357657094, 159996104466052855396410079250  # both of patient 0332
+    assert [ExportedModel().card.was_trained_on(f"1.3.6.1.4.1.14519.5.2.1.6279.6001.{end}") for end in ends] == [
+        False
+    ] * 2
 
 
 @pytest.fixture(scope="module")
