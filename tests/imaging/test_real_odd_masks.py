@@ -23,7 +23,7 @@ def alkunet(*arguments):
 def test_each_odd_mask_converts_and_scores_as_the_clean_one(odd_inputs, raw, tmp_path):
     def crops(case):
         alkunet("convert", "pairs", case / "scans", case / "masks", "-d", 1, "--overwrite")
-        files = sorted(raw.glob("Dataset001_Nodules/*Tr/*"))
+        files = [file for kind in ("images", "labels") for file in raw.glob(f"Dataset001_Nodules/{kind}Tr/*")]
         return list(map(read_volume, files))
 
     def require_alike(ours, theirs):
