@@ -86,7 +86,7 @@ class CaseWriter:
                 f"{settings.spacing_mm:g} mm voxels."
             )
             return
-        points_xyz_mm = nodule.mask.grid.to_point_mm(np.argwhere(nodule.mask.voxels_zyx)[:, ::-1])
+        points_xyz_mm = nodule.mask.marked_points_mm()
         if not grid.contains(points_xyz_mm):
             self._record.notes.append(f"{case} is larger than its crop. A larger --size would hold all of it.")
 

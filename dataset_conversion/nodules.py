@@ -29,7 +29,7 @@ class ReferenceNodule:
 
     @property
     def volume_mm3(self) -> float:
-        return int(np.count_nonzero(self.mask.voxels_zyx)) * self.mask.grid.voxel_mm3
+        return self.mask.marked_mm3()
 
     @property
     def marked_zyx(self) -> np.ndarray:

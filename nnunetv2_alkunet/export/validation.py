@@ -45,12 +45,10 @@ class Crop:
         volume_mm3 = data.volume_mm3(case, label)
         if (file := data.native_file(case)).is_file():
             own = read_volume(file)
-            room = np.ceil(
-                np.ptp(image.grid.corners_mm(), axis=0).max() / np.array(own.grid.spacing_xyz_mm[::-1]) / 2
-            ).astype(int)
-            box = tuple(slice(-each, size + each) for each, size in zip(room, own.grid.shape_zyx, strict=True))
-            reference = Volume(np.pad(own.voxels_zyx > 0, np.column_stack([room, room])), own.grid.part(box))
-            volume_mm3 = round(int(reference.voxels_zyx.sum()) * own.grid.voxel_mm3, 1)
+            reference = Volume(own.voxels_zyx > 0, own.grid).with_margin(
+                np.ptp(image.grid.corners_mm(), axis=0).max() / 2
+            )
+            volume_mm3 = round(reference.marked_mm3(), 1)
         return cls(case, image, label, reference, volume_mm3, data.slice_mm(case, label))
 
     @cached_property
@@ -94,7 +92,7 @@ def scores_of(outline: Outline | None, reference: Volume) -> Row:
 
 
 def volume_of(outline: Outline | None) -> float:
-    return round(int(outline.mask.voxels_zyx.sum()) * outline.mask.grid.voxel_mm3, 1) if outline else 0.0
+    return round(outline.mask.marked_mm3(), 1) if outline else 0.0
 
 
 def overlap_with(outline: Outline | None, reference_zyx: np.ndarray) -> dict[str, float]:

@@ -25,7 +25,7 @@ _SLICER_STATES = ("defined", "selected", "visible", "locked")
 _TEXTS = ("label", "description")
 _FCSV_TEXTS, _FCSV_STATUS, _FCSV_UNPLACED = slice(11, 13), slice(14, 15), (["0"], ["1"], ["3"])
 
-CORRECTIONS = INCLUDE, EXCLUDE = ("include_xyz", "exclude_xyz")
+CORRECTIONS = ("include_xyz", "exclude_xyz")
 
 Cells = dict[str, str]
 

@@ -229,6 +229,19 @@ class Volume:
     def read(self, box: Box) -> "Volume":
         return Volume(self.voxels_zyx[box], self.grid.part(box), gaps=self.gaps)
 
+    def marked_points_mm(self) -> np.ndarray:
+        """The centres (n, 3) of a mask's voxels."""
+        return self.grid.to_point_mm(np.argwhere(self.voxels_zyx)[:, ::-1])
+
+    def marked_mm3(self) -> float:
+        return int(np.count_nonzero(self.voxels_zyx)) * self.grid.voxel_mm3
+
+    def with_margin(self, margin_mm: float) -> "Volume":
+        """Framed with zeros, at least so wide."""
+        margins = np.ceil(margin_mm / np.array(self.grid.spacing_xyz_mm[::-1])).astype(int)
+        box = tuple(slice(-margin, size + margin) for margin, size in zip(margins, self.grid.shape_zyx, strict=True))
+        return Volume(np.pad(self.voxels_zyx, np.column_stack([margins, margins])), self.grid.part(box))
+
     def to_image(self) -> Any:
         """As a SimpleITK image. That library is imported on demand throughout, so that scoring need not wait for it."""
         import SimpleITK as sitk

@@ -26,7 +26,7 @@ def lung_box(scan: Scan, source: str | Path = "the scan") -> tuple[Volume, Volum
     lungs = FoundLungs(_chest_of(scan)).coarse
     if not lungs.voxels_zyx.any():
         raise NoLungError(f"{source} shows no lung, so there is nowhere to look for nodules. Use a CT of the chest.")
-    lungs_mm, scan_mm = lungs.grid.to_point_mm(np.argwhere(lungs.voxels_zyx)[:, ::-1]), scan.grid.corners_mm()
+    lungs_mm, scan_mm = lungs.marked_points_mm(), scan.grid.corners_mm()
     low_mm = np.maximum(lungs_mm.min(0) - MARGIN_MM, scan_mm.min(0))
     high_mm = np.minimum(lungs_mm.max(0) + MARGIN_MM, scan_mm.max(0))
     middle = crop_grid(scan.grid, (low_mm + high_mm) / 2, size=1)

@@ -46,6 +46,9 @@ class Zoom:
     wide_steps: int = 4
     wide_doubt: float = 1.0
 
+    def within(self, steps: float) -> float:
+        return min(max(steps, 0), self.most_steps)
+
     @classmethod
     def suiting(cls, side_mm: float, *, from_afar: bool = False) -> "Zoom":
         """Out to `WIDEST_VIEW_MM`. A model that has seen scans `from_afar` starts there too."""

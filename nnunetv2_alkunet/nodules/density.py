@@ -24,7 +24,7 @@ def figures_of(scan: Scan, mask: Volume, slice_mm: float) -> dict[str, float]:
 
     A small solid nodule is as faint as a large one of ground glass, and more so in thick slices. Its size tells.
     """
-    points_xyz_mm = mask.grid.to_point_mm(np.argwhere(mask.voxels_zyx)[:, ::-1])
+    points_xyz_mm = mask.marked_points_mm()
     extent_mm = np.ptp(points_xyz_mm, axis=0) + max(mask.grid.spacing_xyz_mm)
     step_mm = max(extent_mm.max() / MOST_VOXELS_ACROSS, 1)
     size = 2 * np.ceil(extent_mm / step_mm / 2 + SURROUNDINGS_MM).astype(int) + 1

@@ -35,7 +35,7 @@ def side_of(scan: Scan, centre_xyz_mm: np.ndarray) -> str | None:
 
 def pleura_mm(scan: Scan, mask: Volume) -> float | None:
     """From the nodule's surface to the lung's, not counting fissures. None if the scan does not show that."""
-    points_xyz_mm = mask.grid.to_point_mm(np.argwhere(mask.voxels_zyx)[:, ::-1])
+    points_xyz_mm = mask.marked_points_mm()
     radius_mm = np.ptp(points_xyz_mm, axis=0).max() / 2
     for reach_mm in REACHES_MM:
         box = scan.grid.box_around(Grid.around(points_xyz_mm.mean(0), radius_mm + reach_mm))

@@ -66,7 +66,7 @@ def settle(model: ExportedModel, scan: Scan, clicks: Clicks, zoom_steps: float) 
         if mirrored and move.is_settled and is_on_its_voxel:
             break
         centre_xyz_mm, mirrored = next_xyz_mm, mirrored or move.is_nearly_settled
-        zoom_steps = _within(model.card.zoom, zoom_steps + move.more_steps)
+        zoom_steps = model.card.zoom.within(zoom_steps + move.more_steps)
     return proposal
 
 
@@ -91,7 +91,7 @@ def _by_centroid(zoom: Zoom, proposal: Proposal, clicks: Clicks) -> _Move:
     )
     # A view is centred on one of the scan's voxels, so its aim tells more than its middle.
     off_centre = np.abs(centre_xyz - grid.to_index_xyz(proposal.aim_xyz_mm)).max()
-    moves = np.array([off_centre, abs(_within(zoom, proposal.zoom_steps + more_steps) - proposal.zoom_steps)])
+    moves = np.array([off_centre, abs(zoom.within(proposal.zoom_steps + more_steps) - proposal.zoom_steps)])
     return _Move(
         centre_xyz,
         more_steps,
@@ -113,10 +113,6 @@ def _by_whole_steps(zoom: Zoom, proposal: Proposal, clicks: Clicks) -> _Move:
 def _steps_to_fit(zoom: Zoom, proposal: Proposal, extents_xyz: np.ndarray) -> float:
     steps = math.log((extents_xyz / proposal.view.grid.size_xyz).max() / zoom.filled_share, zoom.factor)
     return max(steps, STEPS_WHEN_CUT_OFF) if proposal.is_cut_off else steps
-
-
-def _within(zoom: Zoom, steps: float) -> float:
-    return min(max(steps, 0), zoom.most_steps)
 
 
 def look(

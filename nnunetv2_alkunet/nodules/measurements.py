@@ -67,7 +67,7 @@ class Measurements:
             type=kind,
             solid_long_mm=of_solid.long_mm if of_solid else 0.0,
             solid_mean_mm=of_solid.mean_mm if of_solid else 0.0,
-            solid_volume_mm3=int(solid.voxels_zyx.sum()) * mask.grid.voxel_mm3 if solid else 0.0,
+            solid_volume_mm3=solid.marked_mm3() if solid else 0.0,
             calcified=calcified,
         )
 

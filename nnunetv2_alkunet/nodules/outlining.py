@@ -96,7 +96,7 @@ def fitting_steps(model: ExportedModel, extent_mm: float) -> float:
     """The zoom that suits a nodule of that length."""
     card = model.card
     filled_share = extent_mm / np.multiply(card.size_xyz, card.spacing_xyz_mm).min()
-    return min(max(math.log(filled_share / card.zoom.filled_share, card.zoom.factor), 0), card.zoom.most_steps)
+    return card.zoom.within(math.log(filled_share / card.zoom.filled_share, card.zoom.factor))
 
 
 def put_back(

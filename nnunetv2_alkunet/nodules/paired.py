@@ -31,10 +31,8 @@ class Counterpart:
 
 def contrast_kept(nodule: Nodule, scan: Scan, shift_xyz_mm: np.ndarray) -> float:
     """How far the other scan stands out from its lung at the nodule's place, as a share of how far the nodule does."""
-    grid, figures = nodule.mask.grid, nodule.measurements
-    margins = np.ceil(6 / np.array(grid.spacing_xyz_mm[::-1])).astype(int)
-    around = grid.part(tuple(slice(-margin, n + margin) for margin, n in zip(margins, grid.shape_zyx, strict=True)))
-    inside_zyx = np.pad(nodule.mask.voxels_zyx, np.column_stack([margins, margins]))
+    framed, figures = nodule.mask.with_margin(6), nodule.measurements
+    around, inside_zyx = framed.grid, framed.voxels_zyx
     blocks = _alike(nodule.scan, scan, figures.centre_xyz_mm, shift_xyz_mm, figures.longest_3d_mm + 12)
     own, other = (
         np.percentile(hu_zyx[inside_zyx], 75) - np.percentile(hu_zyx[~inside_zyx], LUNG_PERCENTILE)
@@ -78,7 +76,7 @@ def counterpart(model: ExportedModel, nodule: Nodule, scan: Scan, shift_xyz_mm: 
 
 def central_point(mask: Volume) -> np.ndarray:
     """The mask's voxel nearest its centroid."""
-    points_xyz_mm = mask.grid.to_point_mm(np.argwhere(mask.voxels_zyx)[:, ::-1])
+    points_xyz_mm = mask.marked_points_mm()
     return points_xyz_mm[np.linalg.norm(points_xyz_mm - points_xyz_mm.mean(0), axis=1).argmin()]
 
 

@@ -75,7 +75,7 @@ def draw_click(scan: Scan, click_xyz_mm: np.ndarray) -> tuple[float, dict[str, b
 
 def extent_of(mask: Volume) -> tuple[np.ndarray, float]:
     """The middle of its box, and that box's longest side."""
-    points_xyz_mm = mask.grid.to_point_mm(np.argwhere(mask.voxels_zyx)[:, ::-1])
+    points_xyz_mm = mask.marked_points_mm()
     extent_mm = float(np.ptp(points_xyz_mm, axis=0).max() + max(mask.grid.spacing_xyz_mm))
     return (points_xyz_mm.min(0) + points_xyz_mm.max(0)) / 2, extent_mm
 

@@ -16,7 +16,7 @@ _VIEWS = {"From the front": ((0, 2), "RLSI"), "From the feet": ((0, 1), "RLAP")}
 
 def lung_map(lungs: Volume, places: Mapping[str, tuple[np.ndarray, float]]) -> list[dict[str, Any]]:
     """`places` are points and diameters by their labels. Each view gives them as percentages of its picture."""
-    points_mm = lungs.grid.to_point_mm(np.argwhere(lungs.voxels_zyx)[:, ::-1])
+    points_mm = lungs.marked_points_mm()
     points_mm = np.vstack([points_mm, *(point for point, _ in places.values())])
     low_mm = points_mm.min(0) - _MARGIN_MM
     size_xyz = np.ceil((np.ptp(points_mm, axis=0) + 2 * _MARGIN_MM) / _STEP_MM).astype(int)

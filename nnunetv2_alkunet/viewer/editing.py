@@ -66,17 +66,15 @@ class Editor:
     def paint(self, number: int | None, stroke: np.ndarray, *, is_in: bool) -> list[Finding]:
         """With no finding, the brush starts one."""
         grid = self.ct.grid
-        if number is None:
-            if not is_in:
-                raise AlkunetError("Select a nodule to erase from.")
-            outline = with_voxels(None, stroke, grid)
-            assert outline
-            first = Finding(
-                self.next_number,
-                Clicks(grid.to_point_mm(np.unravel_index(stroke[len(stroke) // 2], grid.shape_zyx)[::-1])),
-                outline,
-            )
-        finding = first if number is None else self.findings[number]
+        if number is not None:
+            finding = self.findings[number]
+        elif is_in:
+            first = with_voxels(None, stroke, grid)
+            assert first
+            point_xyz_mm = grid.to_point_mm(np.unravel_index(stroke[len(stroke) // 2], grid.shape_zyx)[::-1])
+            finding = Finding(self.next_number, Clicks(point_xyz_mm), first)
+        else:
+            raise AlkunetError("Select a nodule to erase from.")
         more, less = (np.union1d, np.setdiff1d) if is_in else (np.setdiff1d, np.union1d)
         outline = self._like(finding, finding.outline, more(voxels_of(finding.outline, grid), stroke), False)
         changes = {"painted": more(finding.painted, stroke), "erased": less(finding.erased, stroke)}

@@ -244,7 +244,7 @@ class Review:
                 free = outline and self._editor(list(journal.findings.values())).beside_others(outline, of_any=True)
                 found = []
                 if isinstance(free, Outline):
-                    own_mm = ball_diameter(int(free.mask.voxels_zyx.sum()) * free.mask.grid.voxel_mm3)
+                    own_mm = ball_diameter(free.mask.marked_mm3())
                     free = replace(free, confidence=confidence, detected_mm=own_mm if is_weak else diameter_mm)
                     with suppress(GapError):
                         self._measured(finding := Finding(journal.highest + 1, clicks, free, is_weak=is_weak))

@@ -54,7 +54,7 @@ class Saved:
         rows, findings = {row["nodule"]: row for row in result.get("rows", ())}, []
         ours = {*scan_row("", "", ""), *IDENTITY, DETECTOR}
         for number, (box, mask) in read_numbered([file], scan).items():
-            row, volume_mm3 = rows.get(number, {}), int(mask.voxels_zyx.sum()) * mask.grid.voxel_mm3
+            row, volume_mm3 = rows.get(number, {}), mask.marked_mm3()
             is_same = row.get("volume_mm3") == round(volume_mm3, 1)
             is_ours = is_same and row["model"] == self.segmenter.model.card.name
             is_the_models = is_ours and bool(row["volume_low_mm3"] or row.get("quality"))
