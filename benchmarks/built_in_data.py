@@ -108,9 +108,11 @@ def main() -> None:
     ]
     spared = [row["case"] for row in rows if row["patient"] == SPARED]
     folds.append({"train": [row["case"] for row in rows if row["case"] not in spared], "val": spared})
-    # Fold 6 is the outline model's.
-    unseen = [row["case"] for row in rows if row["fold"] == "2" or row["patient"].startswith("QIN")]
-    folds.append({"train": [row["case"] for row in rows if row["case"] not in unseen], "val": unseen})
+    # The outline model's settings were chosen on fold 6. Fold 7 is the one that is built in.
+    scans = {row["patient"] for row in rows if row["patient"].startswith("QIN")} | set(SCANS_OF_FOLD["2"])
+    for fold in "24":
+        unseen = [row["case"] for row in rows if row["fold"] == fold or row["patient"] in scans]
+        folds.append({"train": [row["case"] for row in rows if row["case"] not in unseen], "val": unseen})
     write_json(folds, args.out / "splits_final.json")
     labels = {"background": 0, "nodule": 1, "ignore": 2}
     changed = {"labels": labels, "numTraining": len(rows), "reference": CREDIT}

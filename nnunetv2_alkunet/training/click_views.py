@@ -5,18 +5,29 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from nnunetv2_alkunet.imaging.cropping import middle_of
 from nnunetv2_alkunet.training.devices import to_device
 from nnunetv2_alkunet.training.views import LUNG_HU, View, smoothed
 
 TISSUE_HU, AIRLESS_HU = -250.0, 40.0
 LEAST_FREE_SHARE, LEAST_LUNG_SHARE = 0.55, 0.2
+MOST_SHARED_BY_NEIGHBOUR, LEAST_SHARED_BY_LOBE = 0.02, 0.12  # of the smaller nodule
 HAZE_SHARES, UNEVENNESS = (0.12, 0.55), 0.25  # of the air that ground glass takes, and how that varies within it
 
 
-def with_neighbour(own: View, other: View) -> View:
-    """The other view's nodule is pasted in, and is no part of the label."""
-    weight = _with_rim(other.labels) * (1 - own.labels)
-    return View(own.hu + weight * (other.hu - own.hu).clamp(min=0), own.labels, own.offset_zyx, own.diameter)
+def with_second(own: View, other: View) -> View:
+    """The other view's nodule is pasted in: as a lobe where the two overlap well, and else as an unlabelled neighbour.
+
+    Readers could take a slight overlap either way, so then nothing is pasted. Nor is a neighbour at the click.
+    """
+    shared = (own.labels * other.labels).sum() / min(own.labels.sum(), other.labels.sum()).clamp(min=1)
+    is_lobe = bool(shared >= LEAST_SHARED_BY_LOBE)
+    if not is_lobe and (shared > MOST_SHARED_BY_NEIGHBOUR or other.labels[middle_of(other.labels.shape)].any()):
+        return own
+    weight = _with_rim(other.labels) * (1 if is_lobe else 1 - own.labels)
+    hu = own.hu + weight * (other.hu - own.hu).clamp(min=0)
+    labels = own.labels.maximum(other.labels * (1 - _thick_tissue(own.hu))) if is_lobe else own.labels
+    return View(hu, labels, own.offset_zyx, own.diameter)
 
 
 def against_wall(nodule: View, host: View, rng: np.random.Generator, *, as_haze: bool = False) -> View | None:

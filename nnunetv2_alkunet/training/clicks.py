@@ -13,25 +13,26 @@ from torch import Tensor
 from nnunetv2_alkunet.core.cells import VIEW_SIDE
 from nnunetv2_alkunet.imaging import Box
 from nnunetv2_alkunet.imaging.masks import TOUCHING
-from nnunetv2_alkunet.training.click_views import against_wall, with_neighbour
+from nnunetv2_alkunet.training.click_views import against_wall, with_second
 from nnunetv2_alkunet.training.devices import to_device
 from nnunetv2_alkunet.training.intensity import degrade
 from nnunetv2_alkunet.training.placement import draw_turns
 from nnunetv2_alkunet.training.spots import Spot, SpotBatches, drawn, vary_density
-from nnunetv2_alkunet.training.views import View, fill_with_air, hollow, sampled, view_grid
+from nnunetv2_alkunet.training.views import View, fill_with_air, hollow, is_on_grid, sampled, view_grid
 
 # Each of these is the share of views that it applies to.
-EMPTY_SHARE, MASS_SHARE, HAZE_SHARE, PAIR_SHARE, LARGE_SHARE, FAINT_SHARE = 0.19, 0.07, 0.04, 0.04, 0.13, 0.07
+EMPTY_SHARE, MASS_SHARE, HAZE_SHARE, PAIR_SHARE, LARGE_SHARE, FAINT_SHARE = 0.17, 0.07, 0.04, 0.08, 0.13, 0.07
 MISSED_SHARE, HOLLOWED_SHARE = 0.05, 0.05
-ANYWHERE_SHARES, FITTED_SHARES = (0.15, 0.45), (0.9, 0.35)  # of small and large nodules; of centred views and others
+ANYWHERE_SHARES, FITTED_SHARES = (0.2, 0.5), (0.8, 0.45)  # of small and large nodules; of centred views and others
 WALLED_SHARE, IN_AIR_SHARE, DENSER_SHARE, THICKENED_SHARE = 0.06, 0.2, 0.15, 0.18
 IN_SCAN_SHARE, FROM_AFAR_SHARE, WIDER_SHARE, MEDIAL_SHARE = 0.5, 0.2, 0.25, 0.5
 
 MISS_VOXELS, JITTER_VOXELS = 2.5, 0.6  # standard deviations
-FILLED_SHARES = (0.55, 0.82)  # of a view's side that a large nodule spans once it fits: either side of `segment`'s
+FILLED_SHARES = (0.45, 0.85)  # of a view's side that a large nodule spans once it fits: either side of `segment`'s
 MASS_FILLED_SHARES, MASS_STEPS, HAZE_STEPS = (0.45, 0.85), (1.0, 3.2), (1.0, 1.8)
 FAINT_HU, SMALLEST_DONOR_VOXELS, SMALLEST_HOLLOWED_VOXELS, MOST_HOSTS = -500, 10.0, 10, 4
-PAIR_DISTANCES = (1.1, 1.6)  # between two centres, in sums of the radii
+PAIR_DISTANCES = (0.45, 1.6)  # between two centres, in sums of the radii
+STRETCH = 1.15  # the most, along each axis of a view that is turned
 CANDIDATES, CLEARANCE_VOXELS, INSET_VOXELS = (2, 30, 150, 600), 4, 8
 LARGE_VOXELS, PROMINENCE_VOXELS, WIDER_STEPS = 14, (3, 3, 7), (1.0, 1.8)
 COARSE_VOXELS, PARENCHYMA_HU, WALL_HU = 4, (-960, -550), -150
@@ -91,9 +92,7 @@ class ClickBatches(SpotBatches):
         direction = rng.normal(size=3)
         distance = rng.uniform(*PAIR_DISTANCES) * (own.diameter + self._diameters[other]) / 2
         offset_zyx = own.offset_zyx + distance * direction / np.linalg.norm(direction)
-        if np.linalg.norm(offset_zyx) < self._diameters[other] / 2 + 2:
-            return own  # the click would be on the other
-        return with_neighbour(own, self._cut_nodule(other, 1, rng, offset_zyx=offset_zyx))
+        return with_second(own, self._cut_nodule(other, 1, rng, offset_zyx=offset_zyx))
 
     def _of_haze(self, rng: np.random.Generator) -> View:
         return self._of_mass(rng, as_haze=True)
@@ -184,7 +183,8 @@ class ClickBatches(SpotBatches):
         return View(hu, torch.zeros_like(hu), np.zeros(3))
 
     def _turn(self, rng: np.random.Generator) -> np.ndarray:
-        return draw_turns(1, rng)[0] if self._is_augmented else np.eye(3)
+        turn = draw_turns(1, rng)[0] if self._is_augmented else np.eye(3)
+        return turn if is_on_grid(turn) else turn * STRETCH ** rng.uniform(-1, 1, 3)
 
     @cached_property
     def _shapes(self) -> list[_Shape]:

@@ -41,10 +41,14 @@ def view_grid(
     return grid.sub_(beyond, alpha=1 + reflected).clamp_(-1, 1), beyond
 
 
+def is_on_grid(matrix: np.ndarray) -> bool:
+    """Whether it only mirrors and swaps axes."""
+    return np.allclose(matrix, matrix.round()) and np.allclose(np.abs(matrix).sum(0), 1)
+
+
 def sampled(image: Tensor, grid: Tensor, matrix: np.ndarray) -> Tensor:
     """The first channel at the places of `view_grid`."""
-    is_on_grid = np.allclose(matrix, matrix.round()) and np.allclose(np.abs(matrix).sum(0), 1)
-    mode = "nearest" if is_on_grid else "bilinear"
+    mode = "nearest" if is_on_grid(matrix) else "bilinear"
     return F.grid_sample(image[None], grid.movedim(0, 3)[None], mode, align_corners=True)[0, 0]
 
 

@@ -8,7 +8,7 @@ from nnunetv2_alkunet import AlkunetError
 from nnunetv2_alkunet.core.corrections import click_maps, simulated_clicks
 from nnunetv2_alkunet.imaging import Grid, Volume, crop
 from nnunetv2_alkunet.training.click_loss import PRESENCE_WEIGHT, ClickObjective
-from nnunetv2_alkunet.training.click_views import against_wall, with_neighbour
+from nnunetv2_alkunet.training.click_views import against_wall, with_second
 from nnunetv2_alkunet.training.clicks import EMPTY_SHARE, ClickBatches
 from nnunetv2_alkunet.training.intensity import thicken_slices
 from nnunetv2_alkunet.training.muon import Muon, orthogonalised
@@ -65,7 +65,8 @@ def test_labels_follow_the_image_and_empty_views_have_no_nodule_at_the_click():
     assert images[~has_nodule][..., 16, 16, 16].max() < -800
 
 
-def test_only_the_nodule_at_the_click_is_labelled():
+def test_only_the_nodule_at_the_click_is_labelled(monkeypatch):
+    monkeypatch.setattr("nnunetv2_alkunet.training.clicks.PAIR_SHARE", 0)  # a pasted lobe adds to the label
     (first, one), (second, other) = ball_case(3, centre=(18, 24, 24)), ball_case(3, centre=(29, 24, 24))
     _, masks = batches_of((np.maximum(first, second), one | other)).make(0, 3, SIZE)
     assert set(masks.sum((1, 2, 3, 4)).tolist()) == {0, one.sum()}
@@ -99,9 +100,24 @@ def test_a_pasted_mass_ends_at_the_wall_and_leaves_it_as_it_was():
 
 def test_a_neighbour_shows_and_is_not_labelled():
     own = view_of((16, 16, 16), 4)
-    pair = with_neighbour(own, view_of((25, 16, 16), 4))
+    pair = with_second(own, view_of((25, 16, 16), 4))
     assert pair.hu[16, 16, 25] == 50
     assert torch.equal(pair.labels, own.labels)
+
+
+def test_a_second_nodule_is_a_lobe_if_it_overlaps_well_and_is_left_out_if_it_grazes():
+    own, lobe = view_of((16, 16, 16), 5), view_of((21, 16, 16), 5)
+    assert torch.equal(with_second(own, lobe).labels, own.labels.maximum(lobe.labels))
+    assert with_second(own, view_of((24, 16, 16), 5)) is own
+
+
+def test_a_lobe_ends_at_the_wall_and_a_neighbour_keeps_off_the_click():
+    own = view_of((16, 16, 16), 5)
+    own.hu[..., 23:] = 20
+    labels = with_second(own, view_of((21, 16, 16), 5)).labels
+    assert (labels[16, 20, 21], labels[..., 23:].sum()) == (1, 0)
+    beside = view_of((26, 16, 16), 4)
+    assert with_second(beside, view_of((16, 16, 16), 4)) is beside
 
 
 def test_a_batch_depends_on_its_number_alone():
