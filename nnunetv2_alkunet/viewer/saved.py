@@ -28,6 +28,7 @@ from nnunetv2_alkunet.workflows.segment_run import Segmentation, stage_all
 from nnunetv2_alkunet.workflows.segment_scan import in_training
 
 USUAL_MM = 8.0  # for a saved candidate, whose diameter is not kept
+ROUNDING = 0.051  # of a row's figures
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Saved:
         ours = {*scan_row("", "", ""), *IDENTITY, DETECTOR}
         for number, (box, mask) in read_numbered([file], scan).items():
             row, volume_mm3 = rows.get(number, {}), mask.marked_mm3()
-            is_same = row.get("volume_mm3") == round(volume_mm3, 1)
+            is_same = _is_of(row, mask, scan.read(box))
             is_ours = is_same and row["model"] == self.segmenter.model.card.name
             is_the_models = is_ours and bool(row["volume_low_mm3"] or row.get("quality"))
             is_edited = row.get("review") == EDITED or bool(record and not is_same)
@@ -109,3 +110,10 @@ class Saved:
     def _masks(self) -> list[Path]:
         files = (self.folder / f"{self.task.scan.stem}{ending}" for ending in IMAGE_ENDINGS)
         return [file for file in files if file.is_file()]
+
+
+def _is_of(row: Mapping[str, Any], mask: Volume, ct: Volume) -> bool:
+    """Whether the row has this mask's figures. A mask that was moved or redrawn may keep its volume."""
+    figures = mask.marked_mm3(), *mask.marked_points_mm().mean(0), ct.voxels_zyx[mask.voxels_zyx].mean(dtype=float)
+    saved = [row.get(name) for name in ("volume_mm3", *(f"centre_{axis}_mm" for axis in "xyz"), "mean_hu")]
+    return np.allclose(np.array(saved, float), figures, rtol=0, atol=ROUNDING)

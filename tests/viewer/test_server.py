@@ -184,6 +184,14 @@ def test_a_mask_that_was_edited_elsewhere_opens_and_nothing_is_lost(tmp_path):
     assert np.array_equal(read_volume(tmp_path / "out/chest.seg.nrrd").voxels_zyx, labels.voxels_zyx)
 
 
+def test_a_mask_that_was_moved_elsewhere_is_edited_though_its_volume_is_the_same(tmp_path):
+    labels = read_volume(segmented(tmp_path) / "out/chest.nii.gz")
+    labels.voxels_zyx[20:] = np.roll(labels.voxels_zyx[20:], 1, axis=2)
+    write_volume(labels, tmp_path / "out/chest.nii.gz")
+    findings = opened(tmp_path).state()["findings"]
+    assert [(each["review"], each["volume_low_mm3"] is None) for each in findings] == [("", False), ("edited", True)]
+
+
 @pytest.mark.parametrize("orientation", ["LPS", "RAI", "PSL", "IRP"])
 def test_any_order_of_storage_is_shown_upright(orientation):
     ct = Volume(np.arange(24, dtype=np.int16).reshape(2, 3, 4), GRID.part(np.s_[0:2, 0:3, 0:4]))
