@@ -1,6 +1,7 @@
 """A model's folds as one ONNX graph from HU to logits, with its card, checked against PyTorch."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ from nnunetv2_alkunet.training.checkpoints import fold_of, read_checkpoint
 
 LARGEST_FILE_BYTES = 2**31 - 2**24  # ONNX's own limit, less room for the graph
 LARGEST_DIFFERENCE = 1e-3  # the mean one from PyTorch's logits, as a share of their mean size
+TEMPERATURE = 4.0
+FILLED_SHARE = 0.6  # a network that knows its view's middle shuns the view's edge, so it needs room
 
 
 class Exported(nn.Module):
@@ -96,6 +99,9 @@ def provenance_of(model: TrainedModel, checkpoint_files: Sequence[Path]) -> dict
 def _describe(model: TrainedModel, checkpoint_files: Sequence[Path]) -> Card:
     backward = model.plans.transpose_backward
     from_afar = all(read_checkpoint(file).get("alkunet", {}).get("has_seen_scans") for file in checkpoint_files)
+    takes_corrections = isinstance(model.networks[0], ClickNet)
+    side_mm = np.multiply(model.configuration.patch_size, model.configuration.spacing).min()
+    zoom = Zoom.suiting(side_mm, from_afar=from_afar)
     return Card(
         **provenance_of(model, checkpoint_files),
         size_xyz=[int(model.configuration.patch_size[axis]) for axis in backward[::-1]],
@@ -105,12 +111,11 @@ def _describe(model: TrainedModel, checkpoint_files: Sequence[Path]) -> Card:
         labels=model.dataset_json["labels"],
         has_regions=model.labels.has_regions,
         has_presence=model.is_for_clicks,
-        takes_corrections=isinstance(model.networks[0], ClickNet),
+        takes_corrections=takes_corrections,
         asks_detector=from_afar,
         lung_masked=bool(model.conversion.get("lung_masks")),
-        zoom=Zoom.suiting(
-            np.multiply(model.configuration.patch_size, model.configuration.spacing).min(), from_afar=from_afar
-        ),
+        temperature=TEMPERATURE,
+        zoom=replace(zoom, filled_share=FILLED_SHARE) if takes_corrections else zoom,
     )
 
 

@@ -15,7 +15,7 @@ from nnunetv2_alkunet.datasets.patients import LIDC_PATIENT
 from nnunetv2_alkunet.nodules.intervals import VolumeIntervals
 
 METADATA_KEY, DETECTOR_KEY = "alkunet", "alkunet_detector"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 CT_SCHEME = "CTNormalization"
 # Kinds of name that mean the same everywhere: the column of cases.csv that holds each, and its form.
 PUBLIC_NAMES = {
@@ -48,6 +48,9 @@ class Zoom:
 
     def within(self, steps: float) -> float:
         return min(max(steps, 0), self.most_steps)
+
+    def widening(self, steps: float) -> float:
+        return self.factor**steps
 
     @classmethod
     def suiting(cls, side_mm: float, *, from_afar: bool = False) -> "Zoom":
@@ -97,6 +100,7 @@ class Card(Provenance):
     takes_corrections: bool = False  # as two more channels
     level: float = 0.0  # is added to the logits, so that volumes are right on the scan's own grid
     thick_level: float = 0.0  # is added to that in slices of `THICK_MM`, and in part from half of that on
+    temperature: float = 1.0  # divides the logits before they are interpolated: saturated ones lose where the edge lies
     asks_detector: bool = False  # it was trained on whole chests, so the detector may overrule it at a vessel
     lung_masked: bool = False
     scores: Mapping[str, Any] = field(default_factory=dict)

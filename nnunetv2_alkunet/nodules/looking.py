@@ -11,7 +11,7 @@ from scipy import ndimage
 from nnunetv2_alkunet.core.corrections import CLICK_VOXELS, bump, click_maps
 from nnunetv2_alkunet.imaging import Scan, Volume
 from nnunetv2_alkunet.imaging.masks import TOUCHING
-from nnunetv2_alkunet.nodules.card import Zoom
+from nnunetv2_alkunet.nodules.card import Card, Zoom
 from nnunetv2_alkunet.nodules.clicks import Clicks
 from nnunetv2_alkunet.nodules.model import Answer, ExportedModel, sigmoid
 
@@ -27,6 +27,7 @@ SURE_LOGIT = 3.0
 class Proposal:
     """What one view shows. `nodule_zyx` is the connected part at the click, with those at the points to include."""
 
+    card: Card
     view: Volume
     answer: Answer
     logits_zyx: np.ndarray
@@ -44,9 +45,10 @@ class Proposal:
         return self.view.grid.to_point_mm(self.voxels_xyz.mean(0))
 
     def shares(self, level: float = 0.0) -> Volume:
-        """The probabilities of the nodule and of its rim, and 0 elsewhere."""
+        """From 1 in the nodule through a half at its edge, and 0 beyond its rim."""
         rim_zyx = ndimage.binary_dilation(self.nodule_zyx, TOUCHING)
-        return Volume(sigmoid(self.logits_zyx + level) * rim_zyx, self.view.grid)
+        logits_zyx = _levelled(self.logits_zyx, level, self.card.zoom, self.zoom_steps)
+        return Volume(sigmoid(logits_zyx / self.card.temperature) * rim_zyx, self.view.grid)
 
     @property
     def is_cut_off(self) -> bool:
@@ -123,8 +125,7 @@ def look(
     include_zyx, exclude_zyx = (grid.to_index_xyz(each)[:, ::-1] for each in (clicks.include, clicks.exclude))
     maps = click_maps(include_zyx, exclude_zyx, size_zyx) if clicks.corrections else None
     answer = model.look(view.voxels_zyx, maps, mirrored=mirrored)
-    # The level moves the edge by a length in the patient, which is less of a wider voxel.
-    logits_zyx = answer.logits_zyx + model.card.level / model.card.zoom.factor**zoom_steps
+    logits_zyx = _levelled(answer.logits_zyx, model.card.level, model.card.zoom, zoom_steps)
     for point_xyz_mm, is_in in clicks.corrections:
         if grid.contains(point_xyz_mm):
             logits_zyx = _heeding(logits_zyx, grid.to_index_xyz(point_xyz_mm)[::-1], 1 if is_in else -1)
@@ -133,10 +134,15 @@ def look(
     doubt = math.log(model.card.zoom.wide_doubt) * (round(zoom_steps) >= model.card.zoom.wide_steps)
     confidence = None if answer.presence is None else float(sigmoid(np.array(answer.presence - doubt)))
     return (
-        Proposal(view, answer, logits_zyx, np.any(parts, axis=0), centre_xyz_mm, zoom_steps, confidence)
+        Proposal(model.card, view, answer, logits_zyx, np.any(parts, axis=0), centre_xyz_mm, zoom_steps, confidence)
         if parts
         else None
     )
+
+
+def _levelled(logits_zyx: np.ndarray, level: float, zoom: Zoom, zoom_steps: float) -> np.ndarray:
+    """A level moves the edge by a length in the patient, which is less of a wider voxel."""
+    return logits_zyx + level / zoom.widening(zoom_steps)
 
 
 def _heeding(logits_zyx: np.ndarray, index_zyx: np.ndarray, sign: int) -> np.ndarray:

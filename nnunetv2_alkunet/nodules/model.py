@@ -66,7 +66,7 @@ class ExportedModel(OnnxFile):
 
     def view(self, scan: Scan, centre_xyz_mm: np.ndarray, zoom_steps: float = 0) -> Volume:
         """A crop as the converter would make it for this model. A scan's lungs are found once, while it is open."""
-        spacing_xyz_mm = np.multiply(self.card.spacing_xyz_mm, self.card.zoom.factor**zoom_steps)
+        spacing_xyz_mm = np.multiply(self.card.spacing_xyz_mm, self.card.zoom.widening(zoom_steps))
         view = crop(scan, centre_xyz_mm, size=self.card.size_xyz, spacing_mm=spacing_xyz_mm)
         if self.card.lung_masked:
             with self._lock:

@@ -10,8 +10,8 @@ from nnunetv2_alkunet.nodules.looking import Proposal
 from nnunetv2_alkunet.nodules.model import sigmoid
 
 UNSURE_BELOW = 0.7
-FEWEST_CASES, RIDGE = 100, 0.02
-_LEAST_ERROR = 0.02
+FEWEST_CASES, RIDGE = 100, 0.2
+_LEAST_ERROR, _CERTAIN_LOGIT = 0.02, 4.0
 
 
 def signs_of(proposal: Proposal) -> dict[str, float]:
@@ -26,6 +26,7 @@ def signs_of(proposal: Proposal) -> dict[str, float]:
         "constant": 1.0,
         "doubt": np.log(1.01 - 2 * mean[inside].sum() / (mean.sum() + voxels)),
         "disagreement": np.log(0.01 + each.std(0).sum() / voxels),
+        "rim": np.log(1.01 - np.mean(proposal.logits_zyx[inside_zyx] > _CERTAIN_LOGIT)),
         "size": np.log(voxels * proposal.view.grid.voxel_mm3),
         "absence": float(sigmoid(-np.array(proposal.answer.presence or 0) / 2)),
         "contrast": np.log(np.clip(own_hu - np.median(rim_hu), 50, 900)) if len(rim_hu) else np.log(50),

@@ -25,7 +25,7 @@ from nnunetv2_alkunet.nodules.model import ExportedModel
 from nnunetv2_alkunet.prediction.models import find_checkpoints, is_detector
 from nnunetv2_alkunet.training.checkpoints import FINAL
 
-_CROPS_FOR_LEVELS = 200
+_CROPS_FOR_LEVELS = 500
 
 
 def export(

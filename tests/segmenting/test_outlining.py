@@ -121,6 +121,18 @@ def test_a_level_moves_the_edge_and_its_part_for_thick_slices_acts_only_there():
     assert np.sign(volumes(thick_level=-0.3) - volumes()).tolist() == [0, -1]
 
 
+def test_a_temperature_keeps_the_place_of_a_steep_edge_between_the_views_voxels():
+    fine = Grid((80,) * 3, (0.25,) * 3, (-10.0,) * 3)
+    distances_mm = ball(fine, (0, 0, 0), 3.3)
+
+    def error(temperature):
+        model = ExportedModel(threshold_model(temperature=temperature))
+        model.logits = lambda images, logits=model.logits: 20 * logits(images)
+        return 1 - dice(outline_at(model, scene(distances_mm, grid=fine), (0, 0, 0)), distances_mm)
+
+    assert error(4) < 0.75 * error(1)
+
+
 @pytest.mark.parametrize(
     ("ball_hu", "logit", "is_kept"), [(50, 3, True), (50, -3, False), (-350, -3, True), (-350, -5, False)]
 )
