@@ -1,7 +1,7 @@
 """From a click to a mask on the scan's own grid."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -144,18 +144,22 @@ def merge(outlines: Sequence[Outline | None]) -> list[Outline | None]:
     for outline in sorted(
         filter(None, outlines), key=lambda each: (not each.is_corrected, -each.mask.voxels_zyx.sum())
     ):
-        whole_zyx = outline.mask.voxels_zyx
-        free_zyx, shared = whole_zyx.copy(), {}
-        for other in dict.fromkeys(merged.values()):
-            if common := _common_parts(outline.box, other.box):
-                taken_zyx = other.mask.voxels_zyx[common[1]]
-                free_zyx[common[0]] &= ~taken_zyx
-                shared[other] = int(whole_zyx[common[0]][taken_zyx].sum())
-        if free_zyx.sum() <= (1 - SAME_NODULE_SHARE) * whole_zyx.sum():
-            merged[outline] = max(shared, key=shared.__getitem__)
-        else:
-            merged[outline] = replace(outline, mask=Volume(free_zyx, outline.mask.grid))
+        merged[outline] = beside(outline, dict.fromkeys(merged.values()))
     return [merged.get(outline) for outline in outlines]
+
+
+def beside(outline: Outline, others: Iterable[Outline]) -> Outline:
+    """The outline less the others' voxels. If it is mostly theirs, the one of them that has most of it."""
+    whole_zyx = outline.mask.voxels_zyx
+    free_zyx, shared = whole_zyx.copy(), {}
+    for other in others:
+        if common := _common_parts(outline.box, other.box):
+            taken_zyx = other.mask.voxels_zyx[common[1]]
+            free_zyx[common[0]] &= ~taken_zyx
+            shared[other] = int(whole_zyx[common[0]][taken_zyx].sum())
+    if free_zyx.sum() <= (1 - SAME_NODULE_SHARE) * whole_zyx.sum():
+        return max(shared, key=shared.__getitem__)
+    return replace(outline, mask=Volume(free_zyx, outline.mask.grid))
 
 
 def shared_voxels(first: Any, second: Any) -> int:

@@ -9,7 +9,7 @@ from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.imaging import Volume, require_no_gap
 from nnunetv2_alkunet.nodules.clicks import Clicks
 from nnunetv2_alkunet.nodules.nodule import ACCEPTED
-from nnunetv2_alkunet.nodules.outlining import SAME_NODULE_SHARE, Outline
+from nnunetv2_alkunet.nodules.outlining import Outline, beside
 from nnunetv2_alkunet.nodules.segmenter import Segmenter
 from nnunetv2_alkunet.viewer.finding import REJECTED, Finding, voxels_of, with_voxels
 
@@ -82,15 +82,9 @@ class Editor:
 
     def beside_others(self, outline: Outline, *, of_any: bool = False) -> Outline | int:
         """Less the others' voxels; or the number of the one that it mostly is. Rejected ones count `of_any`."""
-        grid, shared = self.ct.grid, {}
-        own = free = voxels_of(outline, grid)
-        for number, other in self.findings.items():
-            if (of_any or other.verdict != REJECTED) and len(
-                common := np.intersect1d(own, voxels_of(other.outline, grid))
-            ):
-                free, shared[number] = np.setdiff1d(free, common), len(common)
-        rest = with_voxels(outline, free, grid) if len(free) > (1 - SAME_NODULE_SHARE) * len(own) else None
-        return rest or max(shared, key=shared.__getitem__)
+        numbers = {each.outline: each.number for each in self.findings.values() if of_any or each.verdict != REJECTED}
+        free = beside(outline, numbers)
+        return numbers.get(free, free)
 
     def _like(
         self, finding: Finding, outline: Outline | None, voxels: np.ndarray, is_the_models: bool

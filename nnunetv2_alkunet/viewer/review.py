@@ -1,4 +1,4 @@
-"""One open scan: its findings as the detector and a person change them, and what the page is told of them."""
+"""One open scan: its findings as the detector and a person change them."""
 
 import hashlib
 import logging
@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 from threading import RLock
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -20,12 +19,11 @@ from nnunetv2_alkunet.core.outputs import set_aside
 from nnunetv2_alkunet.imaging import GapError
 from nnunetv2_alkunet.imaging.balls import ball_diameter
 from nnunetv2_alkunet.nodules.clicks import Clicks
-from nnunetv2_alkunet.nodules.nodule import Nodule, open_ct
+from nnunetv2_alkunet.nodules.nodule import open_ct
 from nnunetv2_alkunet.nodules.outlining import Outline, merge, outline_found
 from nnunetv2_alkunet.nodules.search import search
-from nnunetv2_alkunet.nodules.views import draw_axial, field_for
-from nnunetv2_alkunet.report.page import data_uri
 from nnunetv2_alkunet.viewer.editing import Editor
+from nnunetv2_alkunet.viewer.entries import Entries
 from nnunetv2_alkunet.viewer.finding import REJECTED, Finding
 from nnunetv2_alkunet.viewer.journal import Journal
 from nnunetv2_alkunet.viewer.planes import AXIAL, Planes
@@ -48,8 +46,7 @@ class Review:
         self.planes = Planes(open_ct(saved.task.open()))
         self.stamp, self.weaker, self.busy, self.notices = 0, 0, list[str](), list[str]()
         self._lock, self._is_closed, self._worker = RLock(), False, ThreadPoolExecutor(1)
-        self._nodules: WeakKeyDictionary[Outline, tuple[Nodule, dict[str, Any]]] = WeakKeyDictionary()
-        self._growth: WeakKeyDictionary[Outline, dict[str, Any]] = WeakKeyDictionary()
+        self._entries = Entries(self.planes, self.segmenter.model.card.intervals)
         self.journal = self._resumed(Journal(journal_file, self.planes.scan.grid))
         self._later("Reading the scan", lambda: self.planes.volume)
         if self.journal.candidates is None and not self.journal.found:
@@ -78,7 +75,7 @@ class Review:
                 "weaker": self.weaker,
                 "weakerConfidences": [each[3] for each in (journal.candidates or ())[self._confident :][:MOST_WEAKER]],
             }
-        return state | {"findings": list(map(self._describe, shown))}
+        return state | {"findings": list(map(self._entries.entry, shown))}
 
     def act(self, action: Mapping[str, Any]) -> int | None:
         """Carry out a person's step, if they have seen all before it. Returns the number of the finding it is about."""
@@ -103,7 +100,7 @@ class Review:
             else:
                 changed = self._changed_by(action)
                 for finding in changed:
-                    self._measured(finding)  # what cannot be measured is refused before it is kept
+                    self._entries.nodule(finding)  # what cannot be measured is refused before it is kept
                 journal.add("change", changed, tab=str(action["tab"]))
             self.stamp += 1
             if self.prior:
@@ -164,42 +161,13 @@ class Review:
         kept = [each for each in self._shown() if each.verdict != REJECTED and (each.verdict or not each.is_weak)]
         whole = dict(zip(merge([each.outline for each in kept])[::-1], kept[::-1], strict=True))
         nodules = {
-            each: self._measured(replace(each, outline=outline))[0]
+            each: self._entries.nodule(replace(each, outline=outline))
             for outline, each in reversed(whole.items())
             if outline
         }
         self.notices = self.saved.write(self.planes.scan, self.planes.volume, nodules, self.journal.candidates)
         self.journal.add("save", basis=[self.journal.basis[0], *self.saved.checksums], is_saved=True)
         self.stamp += 1
-
-    def _measured(self, finding: Finding) -> tuple[Nodule, dict[str, Any]]:
-        if finding.outline not in self._nodules:
-            intervals = self.segmenter.model.card.intervals if finding.is_the_models else None
-            nodule = Nodule.of(self.planes.scan, finding.outline, intervals)
-            figures = nodule.measurements
-            picture = draw_axial(nodule.scan, nodule.mask, figures.centre_xyz_mm, field_for(figures.longest_3d_mm))
-            self._nodules[finding.outline] = (
-                nodule,
-                {
-                    **vars(figures),
-                    **{
-                        name: getattr(nodule, name)
-                        for name in ("confidence", "quality", "cautions", "lung_rads", "side")
-                    },
-                    "centre": self.planes.grid.to_index_xyz(figures.centre_xyz_mm).tolist(),
-                    "mask": self.planes.mask(nodule.box, nodule.mask),
-                    "picture": data_uri(picture, "image/jpeg"),
-                },
-            )
-        return self._nodules[finding.outline]
-
-    def _describe(self, finding: Finding) -> dict[str, Any]:
-        clicks = {
-            side: self.planes.grid.to_index_xyz(getattr(finding.clicks, side)).tolist()
-            for side in ("include", "exclude")
-        }
-        about = {"number": finding.number, "review": finding.review, "isWeak": finding.is_weak}
-        return self._measured(finding)[1] | about | clicks | {"growth": self._growth.get(finding.outline)}
 
     def _later(self, title: str, work: Callable[[], object]) -> None:
         def run() -> None:
@@ -247,7 +215,7 @@ class Review:
                     own_mm = ball_diameter(free.mask.marked_mm3())
                     free = replace(free, confidence=confidence, detected_mm=own_mm if is_weak else diameter_mm)
                     with suppress(GapError):
-                        self._measured(finding := Finding(journal.highest + 1, clicks, free, is_weak=is_weak))
+                        self._entries.nodule(finding := Finding(journal.highest + 1, clicks, free, is_weak=is_weak))
                         found.append(finding)
                 if not (found or is_weak or isinstance(free, int)):
                     place = ", ".join(f"{mm:.1f}" for mm in point_xyz_mm)
@@ -258,7 +226,7 @@ class Review:
 
     def _follow(self) -> None:
         for finding in self._shown() if self.prior and self.prior.timeline else ():
-            if self.prior and finding.outline not in self._growth and finding.verdict != REJECTED:
+            if self.prior and finding.outline not in self._entries.growth and finding.verdict != REJECTED:
                 self._go_on()
-                self._growth[finding.outline] = self.prior.growth(self._measured(finding)[0])
+                self._entries.growth[finding.outline] = self.prior.growth(self._entries.nodule(finding))
                 self.stamp += 1
