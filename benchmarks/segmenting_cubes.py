@@ -25,7 +25,8 @@ from nnunetv2_alkunet.imaging import Grid, Volume
 from nnunetv2_alkunet.nodules.clicks import Clicks
 from nnunetv2_alkunet.nodules.detector import BUILT_IN_DETECTOR, Detector
 from nnunetv2_alkunet.nodules.model import BUILT_IN, ExportedModel
-from nnunetv2_alkunet.nodules.outlining import LEAST_CONFIDENCE, Outline, propose, put_back
+from nnunetv2_alkunet.nodules.outlining import LEAST_CONFIDENCE, Outline, put_back
+from nnunetv2_alkunet.nodules.proposing import propose
 
 RESULTS = Path(__file__).parent / "results"
 CORRECTIONS, NOISE_HU, ENLARGED, LARGE_MM3, GROUND_GLASS = 3, 100, 2.5, 3054, 2.5

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from real_scans import HELP, OutlinedScan, lidc_scans, qin_tumours
 from scipy import ndimage
+from segmenting_cubes import anywhere_in
 
 from nnunetv2_alkunet.core.threads import cores, mapped_ahead
 from nnunetv2_alkunet.export.validation import overlap_with
@@ -23,9 +24,9 @@ from nnunetv2_alkunet.nodules.nodule import Nodule
 from nnunetv2_alkunet.nodules.outlining import outline_at
 from nnunetv2_alkunet.nodules.paired import central_point
 
-CLEAR_OF_NODULES_MM, PRESSED_IN_MM, FEWEST_READERS = 10, 4, 2
+CLEAR_OF_NODULES_MM, PRESSED_IN_MM, FEWEST_READERS, CLICKS_ANYWHERE = 10, 4, 2, 10
 # Model-labelled: a slice's z, and for the heart, the aorta and the chest wall a point on it and the way into the lung.
-ORGANS = ("Placed against the heart", "Placed against the aorta", "Placed against the chest wall")
+ORGANS = ("Tumour placed against the heart", "Tumour placed against the aorta", "Tumour placed against the chest wall")
 SITES = {
     "LIDC-IDRI-0002": (-196, [(60, -50, 1, 0), (32, 22, 0.8, 0.6), (-122, -20, 1, 0)]),
     "LIDC-IDRI-0003": (-203, [(-58, -10, -1, 0), (23, 66, 0.9, 0.4), (-155, 30, 1, 0)]),
@@ -69,7 +70,7 @@ def placed(
     points_xyz_mm, outward = donor.grid.to_point_mm(np.argwhere(mask_zyx)[:, ::-1]), np.array([*site[2:], 0])
     outward, centre_xyz_mm = outward / np.linalg.norm(outward), points_xyz_mm.mean(0)
     reach_mm = np.percentile((centre_xyz_mm - points_xyz_mm) @ outward, 99.5)
-    target_xyz_mm = np.array([*site[:2], z_mm]) + outward * (reach_mm - PRESSED_IN_MM)
+    target_xyz_mm = np.array([*site[:2], z_mm]) + outward * (reach_mm - min(PRESSED_IN_MM, reach_mm / 3))
     part = host.read(host.grid.box_around(Grid.around(target_xyz_mm, 90)))
     there = part.grid.moved(centre_xyz_mm - target_xyz_mm)
     own_zyx, hu_zyx = resample_mask(Volume(mask_zyx, donor.grid), there).voxels_zyx, resample(donor, there).voxels_zyx
@@ -91,12 +92,22 @@ def trials(model: ExportedModel, data: Path, scans: Path | None, count: int) -> 
     tumours = {name: each for name, each in qin_tumours(scans).items() if not model.card.was_trained_on(name)}
     for name, tumour in tumours.items():
         yield of_mask("QIN tumour", name, *tumour)
+        (ct, mask_zyx), rng = tumour, np.random.default_rng(0)
+        for _ in range(CLICKS_ANYWHERE):
+            click_xyz_mm = anywhere_in(Volume(mask_zyx, ct.grid), rng)
+            yield {"trial": "QIN tumour, anywhere", "patient": name}, ct, mask_zyx, click_xyz_mm
     for scan in (scan for scan in lidc_scans(data, scans) if not model.card.was_trained_on(scan.patient)):
+        z_mm, sites = SITES.get(scan.patient, (0, ()))
         for nodule in (nodule for nodule in scan.nodules if nodule.readers >= FEWEST_READERS and nodule.volume_mm3):
             mask_zyx = np.zeros(scan.ct.grid.shape_zyx, bool)
             mask_zyx[nodule.box] = nodule.mask.voxels_zyx
             yield of_mask("LIDC-IDRI nodule", scan.patient, scan.ct, mask_zyx)
-        z_mm, sites = SITES.get(scan.patient, (0, ()))
+            for site in sites:
+                yield of_mask(
+                    "The same, placed against the three organs",
+                    scan.patient,
+                    *placed(scan.ct, site, z_mm, scan.ct, mask_zyx),
+                )
         for organ, site in zip(ORGANS, sites, strict=False):
             for name, tumour in tumours.items():
                 yield of_mask(organ, f"{name} in {scan.patient}", *placed(scan.ct, site, z_mm, *tumour))
@@ -125,7 +136,7 @@ def print_tables(scores: pd.DataFrame) -> None:
     print("| Click on | Clicks | Return a mask |\n|---|---:|---:|")
     for place, own in scores[scores.Dice.isna()].groupby("trial", sort=False):
         print(f"| {place} | {len(own)} | {own.confidence.count()} ({own.confidence.count() / len(own):.1%}) |")
-    print("\n| Click at the centre of | Cases | Missed | Mean DSC | Lowest |\n|---|---:|---:|---:|---:|")
+    print("\n| Click on | Cases | Missed | Mean DSC | Lowest |\n|---|---:|---:|---:|---:|")
     for kind, own in scores[scores.Dice.notna()].groupby("trial", sort=False):
         print(
             f"| {kind} | {len(own)} | {own.volume_mm3.isna().sum()} "

@@ -14,7 +14,8 @@ from nnunetv2_alkunet.nodules.card import THICK_MM
 from nnunetv2_alkunet.nodules.clicks import Clicks
 from nnunetv2_alkunet.nodules.intervals import FEWEST_CASES, VolumeIntervals
 from nnunetv2_alkunet.nodules.model import ExportedModel
-from nnunetv2_alkunet.nodules.outlining import propose, put_back
+from nnunetv2_alkunet.nodules.outlining import put_back
+from nnunetv2_alkunet.nodules.proposing import propose
 
 LEVELS, GROUPS = (-2.0, -1.0, 0.0, 1.0, 2.0), 5
 

@@ -15,8 +15,9 @@ from nnunetv2_alkunet.imaging import Grid, Volume, read_volume
 from nnunetv2_alkunet.nodules.card import THICK_MM
 from nnunetv2_alkunet.nodules.clicks import Clicks
 from nnunetv2_alkunet.nodules.model import ExportedModel
-from nnunetv2_alkunet.nodules.outlining import LEAST_CONFIDENCE, Outline, propose, put_back
+from nnunetv2_alkunet.nodules.outlining import LEAST_CONFIDENCE, Outline, put_back
 from nnunetv2_alkunet.nodules.paired import central_point
+from nnunetv2_alkunet.nodules.proposing import propose
 from nnunetv2_alkunet.nodules.quality import signs_of
 
 Row = dict[str, Any]

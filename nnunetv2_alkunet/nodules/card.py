@@ -36,6 +36,8 @@ class Zoom:
     Attributes:
         filled_share: a nodule that spans more of a view's side is looked at from further away.
         first_steps: where to start again if nothing is found amid dense tissue. From within, a mass looks like liver.
+        dense_share: so much of a view must be tissue for that.
+        scanned_share: so much of a view from afar must lie in the scan. A small crop amid air looks like a mass too.
         wide_doubt: divides the odds of a nodule from `wide_steps` on. Only models of versions 1 and 2 have one.
     """
 
@@ -43,6 +45,8 @@ class Zoom:
     most_steps: int = 8
     filled_share: float = 0.72
     first_steps: Sequence[int] = (0,)
+    dense_share: float = 0.3
+    scanned_share: float = 0.0
     wide_steps: int = 4
     wide_doubt: float = 1.0
 
@@ -56,7 +60,8 @@ class Zoom:
     def suiting(cls, side_mm: float, *, from_afar: bool = False) -> "Zoom":
         """Out to `WIDEST_VIEW_MM`. A model that has seen scans `from_afar` starts there too."""
         most_steps = min(max(round(math.log(WIDEST_VIEW_MM / side_mm, cls.factor)), 2), cls.most_steps)
-        return cls(most_steps=most_steps, first_steps=[0, most_steps // 2, most_steps - 1] if from_afar else [0])
+        first_steps = [0, most_steps // 2, most_steps - 1] if from_afar else [0]
+        return cls(most_steps=most_steps, first_steps=first_steps, dense_share=0.15, scanned_share=0.5)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +106,7 @@ class Card(Provenance):
     level: float = 0.0  # is added to the logits, so that volumes are right on the scan's own grid
     thick_level: float = 0.0  # is added to that in slices of `THICK_MM`, and in part from half of that on
     temperature: float = 1.0  # divides the logits before they are interpolated: saturated ones lose where the edge lies
-    asks_detector: bool = False  # it was trained on whole chests, so the detector may overrule it at a vessel
+    asks_detector: bool = False  # it was trained on whole chests, so it knows masses, and the detector may overrule it
     lung_masked: bool = False
     scores: Mapping[str, Any] = field(default_factory=dict)
     intervals: VolumeIntervals | None = None

@@ -44,6 +44,20 @@ class Proposal:
     def middle_xyz_mm(self) -> np.ndarray:
         return self.view.grid.to_point_mm(self.voxels_xyz.mean(0))
 
+    @property
+    def volume_mm3(self) -> float:
+        return len(self.voxels_xyz) * self.view.grid.voxel_mm3
+
+    @cached_property
+    def away_zyx(self) -> np.ndarray:
+        """Each voxel's distance from the nodule, in voxels."""
+        return ndimage.distance_transform_edt(~self.nodule_zyx)
+
+    @property
+    def around_zyx(self) -> np.ndarray:
+        """A shell beyond its blurred edge."""
+        return (self.away_zyx > 1) & (self.away_zyx < 3)
+
     def shares(self, level: float = 0.0) -> Volume:
         """From 1 in the nodule through a half at its edge, and 0 beyond its rim."""
         rim_zyx = ndimage.binary_dilation(self.nodule_zyx, TOUCHING)

@@ -12,8 +12,8 @@ import numpy as np
 
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.core.onnx_session import open_session
-from nnunetv2_alkunet.imaging import Scan, Volume
-from nnunetv2_alkunet.imaging.cropping import crop, middle_of
+from nnunetv2_alkunet.imaging import Grid, Scan, Volume
+from nnunetv2_alkunet.imaging.cropping import crop_grid, ct_on, middle_of
 from nnunetv2_alkunet.imaging.lungs import blank, lungs_to_keep
 from nnunetv2_alkunet.nodules.card import CT_SCHEME, DETECTOR_KEY, METADATA_KEY, Card
 
@@ -66,8 +66,7 @@ class ExportedModel(OnnxFile):
 
     def view(self, scan: Scan, centre_xyz_mm: np.ndarray, zoom_steps: float = 0) -> Volume:
         """A crop as the converter would make it for this model. A scan's lungs are found once, while it is open."""
-        spacing_xyz_mm = np.multiply(self.card.spacing_xyz_mm, self.card.zoom.widening(zoom_steps))
-        view = crop(scan, centre_xyz_mm, size=self.card.size_xyz, spacing_mm=spacing_xyz_mm)
+        view = ct_on(self.view_grid(scan, centre_xyz_mm, zoom_steps), scan)
         if self.card.lung_masked:
             with self._lock:
                 if scan not in self._lungs:
@@ -75,6 +74,10 @@ class ExportedModel(OnnxFile):
             if lungs := self._lungs[scan]:
                 blank(view, lungs)
         return view
+
+    def view_grid(self, scan: Scan, centre_xyz_mm: np.ndarray, zoom_steps: float) -> Grid:
+        spacing_xyz_mm = np.multiply(self.card.spacing_xyz_mm, self.card.zoom.widening(zoom_steps))
+        return crop_grid(scan.grid, centre_xyz_mm, size=self.card.size_xyz, spacing_mm=spacing_xyz_mm)
 
     def require_plain_ct(self) -> None:
         """Refuse a model that would misread a CT as it comes from the scanner."""

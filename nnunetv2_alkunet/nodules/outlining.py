@@ -9,19 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnunetv2_alkunet.imaging import Box, Grid, Scan, Volume, nested, resample
-from nnunetv2_alkunet.imaging.balls import ball_diameter
 from nnunetv2_alkunet.imaging.structures import tight_box
 from nnunetv2_alkunet.nodules.card import THICK_MM
 from nnunetv2_alkunet.nodules.clicks import Clicks
 from nnunetv2_alkunet.nodules.detector import Detector
 from nnunetv2_alkunet.nodules.looking import Proposal, settle
-from nnunetv2_alkunet.nodules.model import ExportedModel, sigmoid
+from nnunetv2_alkunet.nodules.model import ExportedModel
+from nnunetv2_alkunet.nodules.proposing import propose
 from nnunetv2_alkunet.nodules.quality import quality_of, signs_of
 
 LEAST_CONFIDENCE = 0.5
-DENSE_HU, DENSE_SHARE = -300, 0.3
-DENSEST_PERCENTILE = 90
-LEAST_DENSE_LOGIT, LEAST_FAINT_LOGIT = -0.4, -3.2  # of the detector's: there a click's confidence is a half
 SAME_NODULE_SHARE = 0.5  # of the smaller mask lies in the larger
 ELONGATION = 1.3  # a usual nodule's longest extent, over the diameter of a ball of its volume
 
@@ -55,31 +52,6 @@ def outline_at(
     clicks = click if isinstance(click, Clicks) else Clicks(np.asarray(click, float))
     proposal = propose(model, scan, clicks, least_confidence, detector)
     return put_back(model, proposal, scan.grid, clicks) if proposal else None
-
-
-def propose(
-    model: ExportedModel, scan: Scan, clicks: Clicks, least_confidence: float, detector: Detector | None = None
-) -> Proposal | None:
-    """Whoever corrects a nodule has decided that it is there, so then any confidence will do."""
-    least_confidence = 0 if clicks.corrections else least_confidence
-    for zoom_steps in model.card.zoom.first_steps:
-        proposal = settle(model, scan, clicks, zoom_steps)
-        if proposal and detector and (proposal.confidence or 0) >= least_confidence:
-            proposal = _with_second_opinion(proposal, scan, detector)
-        if proposal and (proposal.confidence is None or proposal.confidence >= least_confidence):
-            return proposal
-        if np.mean(model.view(scan, clicks.point, zoom_steps).voxels_zyx > DENSE_HU) < DENSE_SHARE:
-            break
-    return None
-
-
-def _with_second_opinion(proposal: Proposal, scan: Scan, detector: Detector) -> Proposal:
-    """The detector knows vessels far better, and ground glass worse. So what is faint needs far less of its belief."""
-    is_dense = np.percentile(proposal.view.voxels_zyx[proposal.nodule_zyx], DENSEST_PERCENTILE) >= DENSE_HU
-    diameter_mm = ball_diameter(len(proposal.voxels_xyz) * proposal.view.grid.voxel_mm3)
-    logit = detector.logit_at(scan, proposal.middle_xyz_mm, diameter_mm)
-    belief = float(sigmoid(np.array(logit - (LEAST_DENSE_LOGIT if is_dense else LEAST_FAINT_LOGIT))))
-    return replace(proposal, confidence=min(proposal.confidence or 0, belief))
 
 
 def outline_found(model: ExportedModel, scan: Scan, point_xyz_mm: np.ndarray, diameter_mm: float) -> Outline | None:

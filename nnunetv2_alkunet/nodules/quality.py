@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy import ndimage
 
 from nnunetv2_alkunet.nodules.density import score
 from nnunetv2_alkunet.nodules.looking import Proposal
@@ -17,17 +16,16 @@ _LEAST_ERROR, _CERTAIN_LOGIT = 0.02, 4.0
 def signs_of(proposal: Proposal) -> dict[str, float]:
     """What tells a good outline from a bad one without the truth."""
     inside_zyx, hu_zyx = proposal.nodule_zyx, proposal.view.voxels_zyx
-    away_zyx = ndimage.distance_transform_edt(~inside_zyx)
-    near_zyx, voxels = away_zyx <= 4, inside_zyx.sum()
+    near_zyx, voxels = proposal.away_zyx <= 4, inside_zyx.sum()
     each = sigmoid(proposal.answer.each_zyx[:, near_zyx])
     mean, inside = each.mean(0), inside_zyx[near_zyx]
-    rim_hu, own_hu = hu_zyx[(away_zyx > 1) & (away_zyx < 3)], np.percentile(hu_zyx[inside_zyx], 75)
+    rim_hu, own_hu = hu_zyx[proposal.around_zyx], np.percentile(hu_zyx[inside_zyx], 75)
     return {
         "constant": 1.0,
         "doubt": np.log(1.01 - 2 * mean[inside].sum() / (mean.sum() + voxels)),
         "disagreement": np.log(0.01 + each.std(0).sum() / voxels),
         "rim": np.log(1.01 - np.mean(proposal.logits_zyx[inside_zyx] > _CERTAIN_LOGIT)),
-        "size": np.log(voxels * proposal.view.grid.voxel_mm3),
+        "size": np.log(proposal.volume_mm3),
         "absence": float(sigmoid(-np.array(proposal.answer.presence or 0) / 2)),
         "contrast": np.log(np.clip(own_hu - np.median(rim_hu), 50, 900)) if len(rim_hu) else np.log(50),
     }

@@ -10,7 +10,7 @@ import SimpleITK as sitk
 from nnunetv2_alkunet.export.validation import overlap_with
 from nnunetv2_alkunet.imaging import Grid, Volume
 from nnunetv2_alkunet.nodules.card import Card, Zoom
-from nnunetv2_alkunet.nodules.model import ExportedModel, sigmoid
+from nnunetv2_alkunet.nodules.model import Answer, ExportedModel, sigmoid
 from nnunetv2_alkunet.nodules.outlining import Outline, merge, outline_at
 from tests.segmenting.scenes import FIRST, GRID, NOWHERE, SECOND, ball, scene, threshold_model, two_balls
 
@@ -56,6 +56,46 @@ def test_a_mass_needs_more_confidence_only_if_the_card_says_so():
     assert outline_at(sure, mass, (0, 0, 0)).confidence == pytest.approx(0.8, abs=1e-4)
     undoubting = ExportedModel(threshold_model(np.log(9)))
     assert outline_at(undoubting, mass, (0, 0, 0)).confidence == pytest.approx(0.9)
+
+
+def short_sighted(presence_afar=5.0, **entries):
+    """From close by, it outlines only what lies within 5 mm of the view's middle."""
+    model = ExportedModel(threshold_model(5, takes_corrections=True, zoom=Zoom.suiting(32, from_afar=True), **entries))
+    view, look, steps = model.view, model.look, []
+    is_near = np.linalg.norm(np.indices((32,) * 3) - 16, axis=0) < 5
+
+    def looked(*arguments, **keywords):
+        answer = look(*arguments, **keywords)
+        return Answer(answer.each_zyx, presence_afar) if steps[-1] else Answer(answer.each_zyx - 9 * ~is_near, 5)
+
+    model.view, model.look = lambda *arguments: steps.append(arguments[2]) or view(*arguments), looked
+    return model, steps
+
+
+def test_a_click_on_the_edge_of_a_mass_gives_all_of_it_if_the_wider_look_is_sure():
+    mass = ball(WIDE, (0, 0, 0), 20)
+
+    def score(*arguments, **entries):
+        return dice(outline_at(short_sighted(*arguments, **entries)[0], scene(mass, grid=WIDE), (16, 0, 0)), mass)
+
+    assert score(asks_detector=True) > 0.97
+    assert score(1.0, asks_detector=True) < 0.1
+    assert score() < 0.1  # as a model of the first release does
+
+
+def test_a_free_nodule_and_a_small_crop_get_no_wider_look():
+    crop = Grid((48,) * 3, (1.0,) * 3, (-24.0,) * 3)
+    for scan in (scene(ball(WIDE, (0, 0, 0), 4), grid=WIDE), scene(ball(crop, (0, 0, 0), 15), grid=crop)):
+        model, steps = short_sighted(asks_detector=True)
+        assert outline_at(model, scan, (0, 0, 0))
+        assert max(steps) == 0
+
+
+def test_a_card_of_version_3_outlines_as_it_did():
+    entries = json.loads(MODEL.card.to_json()) | {"format_version": 3}
+    del entries["temperature"], entries["zoom"]["dense_share"], entries["zoom"]["scanned_share"]
+    card = Card.from_json(json.dumps(entries), "a card")
+    assert (card.temperature, card.zoom.dense_share, card.zoom.scanned_share) == (1, 0.3, 0)
 
 
 def test_a_card_of_version_1_zooms_and_doubts_as_the_first_release_did():
