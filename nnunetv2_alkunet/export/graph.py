@@ -102,7 +102,7 @@ def _describe(model: TrainedModel, checkpoint_files: Sequence[Path]) -> Card:
     takes_corrections = isinstance(model.networks[0], ClickNet)
     side_mm = np.multiply(model.configuration.patch_size, model.configuration.spacing).min()
     zoom = Zoom.suiting(side_mm, from_afar=from_afar)
-    return Card(
+    card = Card(
         **provenance_of(model, checkpoint_files),
         size_xyz=[int(model.configuration.patch_size[axis]) for axis in backward[::-1]],
         spacing_xyz_mm=[float(model.configuration.spacing[axis]) for axis in backward[::-1]],
@@ -114,9 +114,11 @@ def _describe(model: TrainedModel, checkpoint_files: Sequence[Path]) -> Card:
         takes_corrections=takes_corrections,
         asks_detector=from_afar,
         lung_masked=bool(model.conversion.get("lung_masks")),
-        temperature=TEMPERATURE,
-        zoom=replace(zoom, filled_share=FILLED_SHARE) if takes_corrections else zoom,
+        zoom=zoom,
     )
+    if not takes_corrections:
+        return card  # as the first release exported such a model, so that it measures the same
+    return replace(card, temperature=TEMPERATURE, zoom=replace(zoom, filled_share=FILLED_SHARE))
 
 
 def store_as_half(graph: onnx.GraphProto) -> None:

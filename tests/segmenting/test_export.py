@@ -175,6 +175,7 @@ def test_the_maps_of_corrections_may_follow_the_ct_or_be_left_out(folder, tmp_pa
     model, image = ExportedModel(tmp_path / "model.onnx"), noise(card)[None, None]
     blank, clicked = (click_maps(points, [], (32,) * 3)[None] for points in ([], [(16, 16, 20)]))
     assert card.takes_corrections and not card.asks_detector
+    assert (card.temperature, card.zoom.filled_share) == (4, 0.6)
     assert np.array_equal(model.logits(np.hstack([image, blank])), model.logits(image))
     assert not np.allclose(model.logits(np.hstack([image, clicked])), model.logits(image), atol=1e-2)
 
