@@ -1,6 +1,7 @@
-"""Writes the dataset that the built-in models were trained on: the cubes, and twelve scans' lungs.
+"""Writes the dataset that a built-in model was trained on: the cubes, and some scans' lungs.
 
-    python benchmarks/built_in_data.py CUBES SCANS LIDC_0003 DATA $nnUNet_raw/Dataset028_BuiltIn
+    python benchmarks/built_in_data.py CUBES SCANS LIDC_0003 DATA $nnUNet_raw/Dataset028_Detector
+    python benchmarks/built_in_data.py CUBES SCANS LIDC_0003 DATA $nnUNet_raw/Dataset029_Outlines --outlines
 
 CUBES is the cubes' raw dataset. SCANS holds `luna16/` in LUNA-16's layout, and `qin/scans` and `qin/masks`. DATA holds
 `lidc/` and `luna16/`. With the whole of LUNA-16, `alkunet convert luna16 --detector` writes such a dataset at once.
@@ -9,6 +10,7 @@ CUBES is the cubes' raw dataset. SCANS holds `luna16/` in LUNA-16's layout, and 
 import argparse
 import shutil
 import tempfile
+from collections.abc import Container
 from itertools import groupby
 from pathlib import Path
 
@@ -34,6 +36,9 @@ SCANS_OF_FOLD = {
 }
 FOLD_OF_SCAN = {scan: fold for fold, scans in SCANS_OF_FOLD.items() for scan in scans}
 SPARED = "LIDC-IDRI-0003"  # fold 5, the built-in detector, trains on all else
+# The outline model learns from four scans, and is scored on the others. Its fold 5 holds out only 0013's cubes.
+OUTLINE_FOLDS = {"LIDC-IDRI-0004": "", "LIDC-IDRI-0006": "", "LIDC-IDRI-0009": "", "LIDC-IDRI-1011": "4"}
+SPARED_BY_OUTLINES = "LIDC-IDRI-0013"
 GRID_COLUMNS = ("size_xyz", "spacing_xyz_mm", "origin_xyz_mm", "direction")
 COLUMNS = ("case", "patient", "series_uid", "slice_mm", "whole", "fold")
 
@@ -52,7 +57,7 @@ def add_cubes(cubes: Path, data: Path, out: Path) -> list[dict[str, str]]:
         ignore_balls(labels, own[:, :3], np.where(own[:, 3] > 0, own[:, 3], 10) / 2)
         write_volume(labels, out / f"labelsTr/{case}.nii.gz")
         shutil.copy(cubes / f"imagesTr/{case}_0000.nii.gz", out / "imagesTr")
-    return [row | {"whole": "no", "fold": FOLD_OF_SCAN.get(row["patient"], row["fold"])} for row in rows]
+    return [row | {"whole": "no"} for row in rows]
 
 
 def add_native_masks(cubes: Path, data: Path, out: Path) -> None:
@@ -73,7 +78,7 @@ def add_native_masks(cubes: Path, data: Path, out: Path) -> None:
             write_volume(nodule.mask, out / NATIVE / f"{row['case']}.nii.gz")
 
 
-def add_scans(scans: Path, lidc_0003: Path, data: Path, out: Path) -> list[dict[str, str]]:
+def add_scans(scans: Path, lidc_0003: Path, data: Path, out: Path, wanted: Container[str]) -> list[dict[str, str]]:
     """The QIN scans have one tumour marked and may hold other nodules, so they do not count as whole."""
     settings, rows = ConversionSettings(detector=99), []
     patients = {row["series_uid"]: row["patient"] for row in read_table(data / "lidc/scans.csv", ["patient"])}
@@ -83,12 +88,11 @@ def add_scans(scans: Path, lidc_0003: Path, data: Path, out: Path) -> list[dict[
             convert_lidc(lidc_0003, 2, settings, raw=raw),
             convert_pairs(scans / "qin/scans", scans / "qin/masks", 3, settings, patients="{patient}", raw=raw),
         ):
-            for folder in ("imagesTr", "labelsTr"):
-                shutil.copytree(conversion.folder / folder, out / folder, dirs_exist_ok=True)
             for row in read_table(conversion.folder / "cases.csv", ["case"]):
-                patient = patients.get(row["series_uid"], row["patient"].upper())
-                whole = "yes" if patient.startswith("LIDC") else "no"
-                rows.append(row | {"patient": patient, "fold": FOLD_OF_SCAN[patient], "whole": whole})
+                if (patient := patients.get(row["series_uid"], row["patient"].upper())) in wanted:
+                    for file in (f"imagesTr/{row['case']}_0000.nii.gz", f"labelsTr/{row['case']}.nii.gz"):
+                        shutil.copy(conversion.folder / file, out / file)
+                    rows.append(row | {"patient": patient, "whole": "yes" if patient.startswith("LIDC") else "no"})
     return rows
 
 
@@ -96,23 +100,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     for name in ("cubes", "scans", "lidc_0003", "data", "out"):
         parser.add_argument(name, type=Path)
+    parser.add_argument("--outlines", action="store_true", help="the outline model's, and not the detector's")
     args = parser.parse_args()
     for folder in ("imagesTr", "labelsTr"):
         (args.out / folder).mkdir(parents=True)
-    rows = add_scans(args.scans, args.lidc_0003, args.data, args.out) + add_cubes(args.cubes, args.data, args.out)
+    moved, spared = (OUTLINE_FOLDS, SPARED_BY_OUTLINES) if args.outlines else (FOLD_OF_SCAN, SPARED)
+    rows = add_scans(args.scans, args.lidc_0003, args.data, args.out, moved) + add_cubes(
+        args.cubes, args.data, args.out
+    )
+    rows = [row | {"fold": moved.get(row["patient"], row["fold"])} for row in rows]
     add_native_masks(args.cubes, args.data, args.out)
     write_table([{key: row[key] for key in COLUMNS} for row in rows], args.out / "cases.csv")
     folds = [
-        {side: [row["case"] for row in rows if (row["fold"] == fold) == (side == "val")] for side in ("train", "val")}
-        for fold in "01234"
+        {side: [row["case"] for row in rows if (row[key] == held_out) == (side == "val")] for side in ("train", "val")}
+        for key, held_out in [*(("fold", fold) for fold in "01234"), ("patient", spared)]
     ]
-    spared = [row["case"] for row in rows if row["patient"] == SPARED]
-    folds.append({"train": [row["case"] for row in rows if row["case"] not in spared], "val": spared})
-    # The outline model's settings were chosen on fold 6. Fold 7 is the one that is built in.
-    scans = {row["patient"] for row in rows if row["patient"].startswith("QIN")} | set(SCANS_OF_FOLD["2"])
-    for fold in "24":
-        unseen = [row["case"] for row in rows if row["fold"] == fold or row["patient"] in scans]
-        folds.append({"train": [row["case"] for row in rows if row["case"] not in unseen], "val": unseen})
     write_json(folds, args.out / "splits_final.json")
     labels = {"background": 0, "nodule": 1, "ignore": 2}
     changed = {"labels": labels, "numTraining": len(rows), "reference": CREDIT}

@@ -1,5 +1,6 @@
 """Muon (Jordan et al., 2024): a convolution steps along its momentum, with all singular values brought near 1."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -21,20 +22,30 @@ class Muon(torch.optim.AdamW):
         before = [kernel.clone() for kernel in kernels]
         super().step()
         rate = group["lr"] * (1 - vars(self).get("found_inf", 0))
-        for kernel, old in zip(kernels, before, strict=True):
-            update = orthogonalised(self.state[kernel]["exp_avg"].flatten(1))
-            update = ADAM_RMS * max(update.shape) ** 0.5 * update.reshape_as(kernel)
-            kernel.copy_(old - rate * (update + group["weight_decay"] * old))
+        updates = orthogonalised([self.state[kernel]["exp_avg"].flatten(1) for kernel in kernels])
+        for kernel, old, update in zip(kernels, before, updates, strict=True):
+            update = update.mul_(ADAM_RMS * max(update.shape) ** 0.5).reshape_as(kernel)
+            torch.sub(old, update.add_(old, alpha=group["weight_decay"]).mul_(rate), out=kernel)
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
-    # The iteration runs on the small square, and the wide matrix is multiplied once.
-    matrix = matrix / matrix.norm().clamp(min=1e-12)
-    gram, identity = matrix @ matrix.T, torch.eye(len(matrix), device=matrix.device)
-    product, (a, b, c) = identity, NEWTON_SCHULZ
+def orthogonalised(matrices: Sequence[Tensor]) -> list[Tensor]:
+    """The iteration runs on each matrix's small square, and on all squares of one size at once."""
+    wide = [each.T if len(each) > each.shape[1] else each for each in matrices]
+    products = {}
+    for side in {len(each) for each in wide}:
+        indices = [index for index, each in enumerate(wide) if len(each) == side]
+        grams = torch.stack([wide[index] @ wide[index].T for index in indices])
+        products.update(zip(indices, _inverse_roots(grams), strict=True))
+    results = (products[index] @ each for index, each in enumerate(wide))
+    return [result if len(result) == len(each) else result.T for result, each in zip(results, matrices, strict=True)]
+
+
+def _inverse_roots(grams: Tensor) -> Tensor:
+    """Roughly, by Newton and Schulz's iteration."""
+    squared_norms = grams.diagonal(0, 1, 2).sum(1)[:, None, None].clamp(min=1e-24)
+    identity, (a, b, c) = torch.eye(grams.shape[1], device=grams.device), NEWTON_SCHULZ
+    grams, products = grams / squared_norms, identity * squared_norms.rsqrt()
     for _ in range(ITERATIONS):
-        factor = a * identity + b * gram + c * gram @ gram
-        product, gram = factor @ product, factor @ gram @ factor
-    return product @ matrix
+        factors = torch.baddbmm(a * identity + b * grams, grams, grams, alpha=c)
+        products, grams = factors @ products, factors @ grams @ factors
+    return products

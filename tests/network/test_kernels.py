@@ -12,6 +12,7 @@ from torch import nn
 
 from nnunetv2_alkunet.network import ALKUNet
 from nnunetv2_alkunet.network.attention import ALKABlock, Attention, InvertedBottleneck, Scaling
+from nnunetv2_alkunet.network.clicks import ClickNet
 from nnunetv2_alkunet.network.decoder import ResidualBlock, UpBlock
 from nnunetv2_alkunet.network.encoder import Downsampling
 from nnunetv2_alkunet.network.operations import PLAIN
@@ -149,9 +150,9 @@ def test_network_output():
 
 
 @needs_gpu
-@pytest.mark.parametrize("width", [16, 36])
-def test_network_in_mixed_precision_is_as_exact_as_plain_layers(width):
-    network = ALKUNet(width=width).to(DEVICE)
+@pytest.mark.parametrize(("kind", "width"), [(ALKUNet, 16), (ALKUNet, 36), (ClickNet, 8)])
+def test_network_in_mixed_precision_is_as_exact_as_plain_layers(kind, width):
+    network = kind(width=width).to(DEVICE)
     exact = copy.deepcopy(network).double()
     image = torch.randn(2, 1, 48, 40, 48, device=DEVICE)
     labels = (image[:, 0] > 1).long()

@@ -156,7 +156,7 @@ def test_simulated_clicks_go_to_the_worst_errors_first_and_keep_apart():
 def test_muon_brings_singular_values_near_one_and_keeps_the_directions(shape):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    inner = left.T @ orthogonalised(matrix) @ right.T
+    inner = left.T @ orthogonalised([1e3 * torch.ones(shape), 1e-5 * matrix, torch.ones(9, 9)])[1] @ right.T
     assert torch.allclose(inner, inner.diagonal().diag(), atol=1e-3)
     assert 0.6 < inner.diagonal().min() < inner.diagonal().max() < 1.25
 

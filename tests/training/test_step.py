@@ -10,8 +10,11 @@ from nnunetv2.training.loss.compound_losses import DC_and_BCE_loss, DC_and_CE_lo
 from nnunetv2.training.loss.dice import MemoryEfficientSoftDiceLoss
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from nnunetv2_alkunet.network.clicks import ClickNet
 from nnunetv2_alkunet.training.architecture import build_network, describe
 from nnunetv2_alkunet.training.batches import ResidentBatches
+from nnunetv2_alkunet.training.click_loss import ClickObjective
+from nnunetv2_alkunet.training.muon import Muon
 from nnunetv2_alkunet.training.objective import Objective
 from nnunetv2_alkunet.training.placement import AugmentedSampling
 from nnunetv2_alkunet.training.recipe import Recipe
@@ -148,3 +151,17 @@ def test_recorded_step_follows_the_ordinary_one():
         losses.append(torch.stack([step(batch, (batch > 0.5).short(), 1e-4 * k) for k, batch in enumerate(data)]))
     assert losses[0][-1] < losses[0][0] - 0.1
     torch.testing.assert_close(losses[1], losses[0], atol=5e-3, rtol=0)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="CUDA graphs need a GPU")
+def test_recorded_steps_of_the_click_recipe_follow_those_on_a_cpu():
+    data, losses = torch.randn(12, 2, 1, 32, 32, 32, generator=torch.Generator().manual_seed(0)), []
+    for device in map(torch.device, ("cpu", "cuda")):
+        torch.manual_seed(0)
+        network = ClickNet(width=8).to(device)
+        loss = ClickObjective(regions=None, ignore_label=None, batch_dice=False, distributed=False)
+        optimizer = make_optimizer(network, Recipe(weight_decay=0.1), device, Muon)
+        step = TrainingStep(network, loss, optimizer, LossScale(device), capture=device.type == "cuda")
+        losses.append(torch.stack([step(batch, (batch > 0.5).float(), 2e-3) for batch in data.to(device)]).cpu())
+    assert losses[0][-1] < losses[0][0] - 0.1
+    torch.testing.assert_close(losses[1], losses[0], atol=0.02, rtol=0)
