@@ -5,7 +5,7 @@
 
 CUBES is the cubes' raw dataset, with the ratings. DATASET is what `built_in_data.py` wrote. The rules learn from the
 readers' consensus outlines, as they are and in simulated 5 mm slices. Each fold is rated by rules that never saw its
-patients, and so are the built-in model's own outlines of the patients that it was not trained on.
+patients, and so are each model's own outlines of the patients that it was not trained on.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from nnunetv2_alkunet.datasets.description import NATIVE
 from nnunetv2_alkunet.export import validation
 from nnunetv2_alkunet.imaging import Volume, read_volume
 from nnunetv2_alkunet.nodules import density
-from nnunetv2_alkunet.nodules.model import ExportedModel
+from nnunetv2_alkunet.nodules.model import BUILT_IN, ExportedModel
 from nnunetv2_alkunet.nodules.outlining import outline_at
 from nnunetv2_alkunet.nodules.paired import central_point
 
@@ -72,8 +72,8 @@ def learn(figures: pd.DataFrame, cases: pd.DataFrame) -> dict[str, dict[str, flo
     return rules
 
 
-def score(cubes: Path, dataset: Path) -> None:
-    cases, model, rows = pd.read_csv(cubes / "cases.csv", index_col="case"), ExportedModel(), []
+def score(cubes: Path, dataset: Path, models: list[ExportedModel]) -> None:
+    cases, rows = pd.read_csv(cubes / "cases.csv", index_col="case"), []
     for phase, (case, about) in enumerate(cases.iterrows()):
         image, native = (
             read_volume(cubes / f"imagesTr/{case}_0000.nii.gz"),
@@ -84,9 +84,8 @@ def score(cubes: Path, dataset: Path) -> None:
             "consensus": (image, consensus, about.slice_mm),
             "thick": (validation.thickened(image, phase), consensus, 5),
         }
-        if model.card.was_trained_on(about.patient) is False and (
-            own := outline_at(model, image, central_point(consensus), least_confidence=0)
-        ):
+        model = next((model for model in models if model.card.was_trained_on(about.patient) is False), None)
+        if model and (own := outline_at(model, image, central_point(consensus), least_confidence=0)):
             scenes["model"] = image, own.mask, about.slice_mm
         rows += [{"case": case, "outline": name, **density.figures_of(*scene)} for name, scene in scenes.items()]
     figures, rated = pd.DataFrame(rows).set_index("case"), []
@@ -116,9 +115,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cubes", type=Path, nargs="?")
     parser.add_argument("dataset", type=Path, nargs="?")
+    parser.add_argument("--models", type=Path, nargs="+", default=[BUILT_IN], help="each fold's outline model")
     arguments = parser.parse_args()
     if arguments.dataset:
-        score(arguments.cubes, arguments.dataset)
+        score(arguments.cubes, arguments.dataset, list(map(ExportedModel, arguments.models)))
     print_table()
 
 

@@ -1,9 +1,10 @@
 """An outline model on held-out nodule crops, as `segment` runs it, beside the first built-in model's kept scores.
 
-    python benchmarks/segmenting_cubes.py            the tables, from the scores in results/built_in/
-    python benchmarks/segmenting_cubes.py DATASET    score anew first, on the patients that the model has not seen
+    python benchmarks/segmenting_cubes.py    the tables, from the scores in results/built_in/
+    python benchmarks/segmenting_cubes.py DATASET --models fold_?.onnx --detectors detector_?.onnx    score anew first
 
-DATASET is what `built_in_data.py` wrote. `calibration.csv` is the table that `alkunet export --cross-validate` wrote.
+DATASET is what `built_in_data.py --outlines` wrote. Each model is scored on the patients that it has not seen, with the
+detector in the same place of the list. `calibration.csv` is the table that `alkunet export --cross-validate` wrote.
 """
 
 import argparse
@@ -93,10 +94,14 @@ def trials(model: ExportedModel, detector: Detector | None, crop: Crop) -> Itera
         ]
 
 
-def score(dataset: Path, model: ExportedModel, detector: Detector | None) -> pd.DataFrame:
-    data = TrainingData(dataset, dataset / "splits_final.json")
+def score(dataset: Path, model_file: Path, detector_file: Path, calibrated: list[Row]) -> pd.DataFrame:
+    """The quality score is learnt anew, without the patients that are scored."""
+    data, model = TrainingData(dataset, dataset / "splits_final.json"), ExportedModel(model_file)
+    detector = Detector(detector_file) if model.card.asks_detector else None
     table = pd.read_csv(data.table)
     cases = data.crops_among([row.case for row in table.itertuples() if not model.card.was_trained_on(row.patient)])
+    others = [row for row in calibrated if model.card.was_trained_on(row["patient"])]
+    model.card = replace(model.card, quality=calibration.quality_from(others))
     each = mapped_ahead(lambda case: list(trials(model, detector, Crop.read(data, case))), cases, cores())
     return pd.DataFrame(row for rows in each for row in rows)
 
@@ -126,10 +131,10 @@ def print_overlap(scores: dict[str, pd.DataFrame]) -> None:
         )
 
 
-def print_volumes(scores: dict[str, pd.DataFrame], calibrated: pd.DataFrame) -> None:
+def print_volumes(scores: dict[str, pd.DataFrame], calibrated: list[Row]) -> None:
     one, other, thick = scores["anywhere"].volume_mm3, scores["second"].volume_mm3, scores["thick"]
     unsteady = np.maximum(one, other) > 1.1 * np.minimum(one, other)
-    fitted = pd.DataFrame(calibration.cross_fitted(calibrated.replace(np.nan, None).to_dict("records")))
+    fitted = pd.DataFrame(calibration.cross_fitted(calibrated))
     # Few outlines are so bad, so these are of all first clicks, which the score was learnt from only at the centre.
     first = pd.concat([scores[trial] for trial in ("central", "anywhere", "second", "noisy")]).dropna(subset="quality")
     is_bad, is_worst = first.Dice < 0.6, first.quality <= first.quality.quantile(0.1)
@@ -152,17 +157,17 @@ def print_volumes(scores: dict[str, pd.DataFrame], calibrated: pd.DataFrame) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("dataset", type=Path, nargs="?")
-    parser.add_argument("--model", type=Path, default=BUILT_IN)
-    parser.add_argument("--detector", type=Path, default=BUILT_IN_DETECTOR, help="one that has not seen the patients")
+    parser.add_argument("--models", type=Path, nargs="+", default=[BUILT_IN])
+    parser.add_argument("--detectors", type=Path, nargs="+", default=[BUILT_IN_DETECTOR])
     parser.add_argument("--scores", type=Path, default=RESULTS / "built_in/cubes.csv")
     arguments = parser.parse_args()
+    calibrated = pd.read_csv(arguments.scores.with_name("calibration.csv")).replace(np.nan, None).to_dict("records")
     if arguments.dataset:
-        model = ExportedModel(arguments.model)
-        detector = Detector(arguments.detector) if model.card.asks_detector else None
-        score(arguments.dataset, model, detector).to_csv(arguments.scores, index=False)
+        pairs = zip(arguments.models, arguments.detectors, strict=True)
+        pd.concat(score(arguments.dataset, *pair, calibrated) for pair in pairs).to_csv(arguments.scores, index=False)
     scores = dict(list(pd.read_csv(arguments.scores, index_col="case").groupby("trial")))
     print_overlap(scores)
-    print_volumes(scores, pd.read_csv(arguments.scores.with_name("calibration.csv")))
+    print_volumes(scores, calibrated)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ from nnunetv2_alkunet.nodules.model import ExportedModel
 from nnunetv2_alkunet.prediction.models import find_checkpoints, is_detector
 from nnunetv2_alkunet.training.checkpoints import FINAL
 
-_CROPS_FOR_LEVELS = 500
+_CROPS_FOR_LEVELS = 200
 
 
 def export(
@@ -138,7 +138,7 @@ def _cross_validate(
     """The folds' mean levels, and a row for each held-out crop. A fold's levels come from its own training crops."""
     rows: list[validation.Row] = []
     levels = []
-    for file, cases in {file: data.crops_among(data.held_out(file)) for file in files}.items():
+    for file, held_out in {file: data.crops_among(data.held_out(file)) for file in files}.items():
         graph, card = to_graph([file], half=half)
         model = ExportedModel(with_card(graph, replace(card, lung_masked=card.lung_masked and not data.is_lung_masked)))
         model.require_plain_ct()
@@ -146,6 +146,8 @@ def _cross_validate(
         some = seen[:: len(seen) // _CROPS_FOR_LEVELS + 1] if (data.folder / NATIVE).is_dir() else []
         levels.append(calibration.levels_for(model, (validation.Crop.read(data, case) for case in some)))
         model.card = replace(model.card, **levels[-1])  # type: ignore[arg-type]
+        done = {row["case"] for row in rows}
+        cases = [case for case in held_out if case not in done]  # several folds may hold one out
         crops = (validation.Crop.read(data, case) for case in cases)
         scored = mapped_ahead(partial(validation.score_crop, model), crops, cores())
         for case, scores in zip(
