@@ -13,7 +13,6 @@ from nnunetv2_alkunet.network.clicks import ClickNet
 from nnunetv2_alkunet.plugin.trainer import nnUNetTrainerALKUNet
 from nnunetv2_alkunet.training.architecture import CLICK_NET
 from nnunetv2_alkunet.training.batches import Batch
-from nnunetv2_alkunet.training.captured import Captured
 from nnunetv2_alkunet.training.click_loss import ClickObjective
 from nnunetv2_alkunet.training.clicks import ClickBatches
 from nnunetv2_alkunet.training.devices import mixed_precision, to_device
@@ -26,7 +25,7 @@ CORRECTED_SHARE, MOST_CORRECTIONS, JITTER_VOXELS = 0.25, 5, 0.3
 class nnUNetTrainerALKUNetClick(nnUNetTrainerALKUNet):
     """Outlines the nodule in the middle of a small view, says whether there is one, and heeds corrections."""
 
-    is_for_clicks = cuts_on_cpu = True
+    is_for_clicks = True
     network_class, optimizer_class = CLICK_NET, Muon
     default_recipe = Recipe(
         epochs=48,
@@ -64,7 +63,7 @@ class nnUNetTrainerALKUNetClick(nnUNetTrainerALKUNet):
         loaders = super().get_dataloaders()
         if not isinstance(loaders[0], ClickBatches):
             raise AlkunetError(
-                "training for clicks needs the data in memory: use nodule crops, or raise ALKUNET_RESIDENT_SHARE"
+                "training for clicks needs the data on the device: use nodule crops, or raise ALKUNET_RESIDENT_SHARE"
             )
         self._has_seen_scans = bool(loaders[0].lungs)
         return loaders
@@ -72,33 +71,26 @@ class nnUNetTrainerALKUNetClick(nnUNetTrainerALKUNet):
     def own_state(self) -> dict[str, Any]:
         return {"has_seen_scans": self._has_seen_scans}
 
-    def on_train_start(self) -> None:
-        super().on_train_start()
-        self._guess = Captured(self._first_guesses, enabled=self._capture)
-
     def train_step(self, batch: Batch) -> dict[str, Tensor]:
         if isinstance(self.bare_network, ClickNet):  # else the folder holds folds that take no corrections
-            images = to_device(batch["data"], self.device)
-            batch = batch | {"data": torch.cat([images, self._corrections(images, batch["target"])], dim=1)}
+            batch = batch | {"data": torch.cat([batch["data"], self._corrections(batch)], dim=1)}
         return super().train_step(batch)
 
-    def _corrections(self, images: Tensor, targets: Tensor) -> Tensor:
+    @torch.no_grad()
+    def _corrections(self, batch: Batch) -> Tensor:
         """For some views of nodules, clicks on the worst errors of the network's own first guess."""
         rng = np.random.default_rng([self.seed, self.local_rank, self.steps_done])
-        truths, count = targets[:, 0].numpy() > 0.5, max(round(CORRECTED_SHARE * len(images)), 1)
-        rows = rng.permutation(np.flatnonzero(truths.any((1, 2, 3))))[:count]
-        maps = images.new_zeros(len(images), CHANNELS, *images.shape[2:])
-        guesses = self._guess(images[to_device(np.resize(rows, count), self.device)])  # a recorded call has one shape
-        for row, guess in zip(rows, guesses.cpu().numpy(), strict=False):
-            clicks = simulated_clicks(guess, truths[row], int(rng.integers(MOST_CORRECTIONS)) + 1)
-            include, exclude = (each + rng.uniform(-JITTER_VOXELS, JITTER_VOXELS, each.shape) for each in clicks)
-            maps[row] = to_device(click_maps(include, exclude, guess.shape), self.device)
-        return maps
-
-    @torch.no_grad()
-    def _first_guesses(self, images: Tensor) -> Tensor:
-        with mixed_precision(self.device):
-            return self.bare_network(images).diff(dim=1)[:, 0] > 0
+        images, truths = batch["data"], batch["target"][:, 0].cpu().numpy() > 0.5
+        rows = rng.permutation(np.flatnonzero(truths.any((1, 2, 3))))[: max(round(CORRECTED_SHARE * len(images)), 1)]
+        maps = np.zeros((len(images), CHANNELS, *images.shape[2:]), np.float32)
+        if len(rows):
+            with mixed_precision(self.device):
+                guesses = self.bare_network(images[to_device(rows, self.device)]).diff(dim=1)[:, 0] > 0
+            for row, guess in zip(rows, guesses.cpu().numpy(), strict=True):
+                clicks = simulated_clicks(guess, truths[row], int(rng.integers(MOST_CORRECTIONS)) + 1)
+                include, exclude = (each + rng.uniform(-JITTER_VOXELS, JITTER_VOXELS, each.shape) for each in clicks)
+                maps[row] = click_maps(include, exclude, guess.shape)
+        return to_device(maps, self.device)
 
     def final_validation(self, *, save_probabilities: bool) -> None:
         """nnU-Net would slide the network over each case, but it is made to look at one point."""

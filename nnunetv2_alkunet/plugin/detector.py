@@ -37,7 +37,7 @@ class nnUNetTrainerALKUNetDetector(nnUNetTrainerALKUNet):
         second_moment_decay=0.99,
         warmup_share=0.02,
     )
-    takes_bfloat16 = cuts_on_cpu = True
+    takes_bfloat16 = True
     dataloader_train: Any
     _mistakes: Sequence[Spot] = ()
     _searched = 0  # cases
@@ -63,7 +63,7 @@ class nnUNetTrainerALKUNetDetector(nnUNetTrainerALKUNet):
         training, validation = super().get_dataloaders()
         if not isinstance(training, DetectionBatches):
             raise AlkunetError(
-                "training a detector needs the data in memory: keep fewer scans whole with --detector, or raise "
+                "training a detector needs the data on the device: keep fewer scans whole with --detector, or raise "
                 "ALKUNET_RESIDENT_SHARE"
             )
         if self._searched == len(training.cases):  # else the split has changed, and the cases' numbers with it

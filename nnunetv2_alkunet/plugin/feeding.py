@@ -1,15 +1,12 @@
 """Where a trainer's batches come from: cases on the device if they fit, else nnU-Net's loader."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from batchgeneratorsv2.transforms.spatial.spatial import SpatialTransform
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
-from nnunetv2.utilities.default_n_proc_DA import get_allowed_n_proc_DA
 
 from nnunetv2_alkunet.core.errors import AlkunetError, name_some
 from nnunetv2_alkunet.datasets import roots
@@ -26,7 +23,6 @@ class FeedingTrainer(nnUNetTrainer):
 
     seed: int
     trained_on: set[str]
-    cuts_on_cpu = False  # then its batches take `workers`, and the cases stay in the host's memory
 
     def do_split(self) -> tuple[list[str], list[str]]:
         training = validation = self.dataset_class.get_identifiers(self.preprocessed_dataset_folder)
@@ -53,10 +49,9 @@ class FeedingTrainer(nnUNetTrainer):
             self.configure_rotation_dummyDA_mirroring_and_inital_patch_size()
         )
         configuration, datasets = self.configuration_manager, self.get_tr_and_val_datasets()
-        device = torch.device("cpu") if self.cuts_on_cpu else self.device
         resident = load_resident(
             datasets[:1] if self.fold == "all" else datasets,
-            device,
+            self.device,
             channels=self.num_input_channels,
             usual_shape=configuration.median_image_size_in_voxels,
             classes=self.label_manager,
@@ -66,7 +61,7 @@ class FeedingTrainer(nnUNetTrainer):
             np.random.seed([self.seed, self.local_rank, self.current_epoch])
             return super().get_dataloaders()
 
-        self.print_to_log_file(f"The data fit on {device}: they stay there, and are augmented there.")
+        self.print_to_log_file(f"The data fit on {self.device}: they stay there, and are augmented there.")
         where = {"patch_zyx": configuration.patch_size, "foreground_share": self.oversample_foreground_percent}
         augmented = AugmentedSampling(
             **where, rotation_radians=rotation, in_plane=in_plane, mirror_axes=mirror_axes or ()
@@ -82,8 +77,6 @@ class FeedingTrainer(nnUNetTrainer):
             )
             for purpose, (cases, sampling) in enumerate([(resident[0], augmented), (resident[-1], Sampling(**where))])
         )
-        if device != self.device:
-            training = replace(training, workers=get_allowed_n_proc_DA())  # type: ignore[call-arg]
         return training, validation
 
     def make_batches(self, **settings: Any) -> ResidentBatches:

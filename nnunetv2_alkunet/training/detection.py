@@ -1,6 +1,6 @@
 """Training a detector: views of nodules, of what it mistakes for nodules, and of nodules pasted elsewhere."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from nnunetv2_alkunet.core import cells
-from nnunetv2_alkunet.training.batches import Batch
 from nnunetv2_alkunet.training.detection_loss import target_of
 from nnunetv2_alkunet.training.intensity import degrade
 from nnunetv2_alkunet.training.placement import draw_turns
@@ -31,14 +30,6 @@ class DetectionBatches(SpotBatches):
     """`mistakes` are the worst first, and the trainer renews them."""
 
     mistakes: list[Spot] = field(default_factory=list)
-
-    def series(self, first: int, size_zyx: Sequence[int]) -> Iterator[Batch]:
-        """Workers have their own copy of the mistakes, so they start anew when those are renewed."""
-        while True:
-            known, batches = list(self.mistakes), super().series(first, size_zyx)
-            while self.mistakes == known:
-                yield next(batches)
-                first += 1
 
     def make(self, first: int, length: int, size_zyx: Sequence[int]) -> tuple[Tensor, Tensor]:
         rng = np.random.default_rng([*self.seed, 0, first])

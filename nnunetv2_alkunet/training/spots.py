@@ -1,21 +1,17 @@
 """What the detector's batches and those for clicks share: the cases' nodules, and views round any spot."""
 
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
 
 import numpy as np
-import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
 
 from nnunetv2_alkunet.core.cells import VIEW_SIDE
 from nnunetv2_alkunet.core.errors import AlkunetError
 from nnunetv2_alkunet.imaging import AIR_HU, Box
 from nnunetv2_alkunet.imaging.balls import balls_in
-from nnunetv2_alkunet.training.batches import Batch, ResidentBatches
+from nnunetv2_alkunet.training.batches import ResidentBatches
 from nnunetv2_alkunet.training.devices import to_device
 from nnunetv2_alkunet.training.placement import AugmentedSampling
 
@@ -24,7 +20,7 @@ EDGE_VOXELS, ROOMY_VOXELS = 5, 100
 LUNG_SHIFTS_HU, TISSUE_SHIFTS_HU = (-50, 130), (-80, 120)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Spot:
     """A nodule, or a place with none, in the voxels of its case."""
 
@@ -35,28 +31,10 @@ class Spot:
 
 @dataclass(frozen=True, kw_only=True)
 class SpotBatches(ResidentBatches):
-    """Views are cut one by one, in HU. That is work for a CPU, and it takes several `workers` to keep a GPU busy."""
+    """Views are cut one by one, in HU."""
 
     mean_hu: float
     deviation_hu: float
-    workers: int = 0
-
-    def series(self, first: int, size_zyx: Sequence[int]) -> Iterator[Batch]:
-        own = super().series(first, size_zyx)
-        yield next(own)  # this fills the caches that the workers inherit
-        if not self.workers:
-            yield from own
-        numbers: Any = range(first + 1, sys.maxsize)
-        yield from DataLoader(
-            numbers,
-            batch_size=None,
-            collate_fn=partial(self._batch, size_zyx),
-            num_workers=self.workers,
-            pin_memory=torch.cuda.is_available(),
-        )
-
-    def _batch(self, size_zyx: Sequence[int], number: int) -> Batch:
-        return next(super().series(number, size_zyx))
 
     def block_length(self, size_zyx: Sequence[int]) -> int:
         return 1  # so that a detector's batch has the newest mistakes, also in a run that was resumed

@@ -133,19 +133,6 @@ def test_an_ignored_finding_counts_neither_way():
     assert torch.equal(answers.grad[0, LOGIT] != 0, target[0, LOGIT] == 0)
 
 
-def test_workers_make_the_same_batches_and_hear_of_new_mistakes():
-    def some(workers):
-        batches = replace(batches_of(3, Sampling(patch_zyx=[VIEW_SIDE] * 3, foreground_share=0)), workers=workers)
-        series = batches.series(5, [VIEW_SIDE] * 3)
-        before = [next(series)["data"] for _ in range(3)]
-        batches.mistakes[:] = [Spot(0, np.full(3, 8.0), 6)]
-        after = [next(series)["data"] for _ in range(3)]
-        assert torch.equal(after[2], batches.make(10, 1, [VIEW_SIDE] * 3)[0])
-        return torch.stack(before + after)
-
-    assert torch.equal(some(workers=2), some(workers=0))
-
-
 def test_it_learns_phantoms_and_is_calibrated_on_those_held_out(trained, luna, tmp_path):
     workspace, model, fold = trained
     printed = workspace.run("alkunet", "export", model, "-o", tmp_path / "own.onnx", "--half", "--cross-validate")
