@@ -36,7 +36,7 @@ SCANS_OF_FOLD = {
 }
 FOLD_OF_SCAN = {scan: fold for fold, scans in SCANS_OF_FOLD.items() for scan in scans}
 SPARED = "LIDC-IDRI-0003"  # fold 5, the built-in detector, trains on all else
-# The outline model learns from four scans, and is scored on the others. Its fold 5 holds out only 0013's cubes.
+# The outline model learns from four scans, and is scored on the others. Its fold 5 holds out fold 4 and 0013's cubes.
 OUTLINE_FOLDS = {"LIDC-IDRI-0004": "", "LIDC-IDRI-0006": "", "LIDC-IDRI-0009": "", "LIDC-IDRI-1011": "4"}
 SPARED_BY_OUTLINES = "LIDC-IDRI-0013"
 GRID_COLUMNS = ("size_xyz", "spacing_xyz_mm", "origin_xyz_mm", "direction")
@@ -111,9 +111,13 @@ def main() -> None:
     rows = [row | {"fold": moved.get(row["patient"], row["fold"])} for row in rows]
     add_native_masks(args.cubes, args.data, args.out)
     write_table([{key: row[key] for key in COLUMNS} for row in rows], args.out / "cases.csv")
+    held_out = [{row["case"] for row in rows if row["fold"] == fold} for fold in "01234"]
+    held_out.append(
+        {row["case"] for row in rows if row["patient"] == spared} | (held_out[4] if args.outlines else set())
+    )
     folds = [
-        {side: [row["case"] for row in rows if (row[key] == held_out) == (side == "val")] for side in ("train", "val")}
-        for key, held_out in [*(("fold", fold) for fold in "01234"), ("patient", spared)]
+        {side: [row["case"] for row in rows if (row["case"] in own) == (side == "val")] for side in ("train", "val")}
+        for own in held_out
     ]
     write_json(folds, args.out / "splits_final.json")
     labels = {"background": 0, "nodule": 1, "ignore": 2}

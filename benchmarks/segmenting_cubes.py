@@ -95,15 +95,19 @@ def trials(model: ExportedModel, detector: Detector | None, crop: Crop) -> Itera
 
 
 def score(dataset: Path, model_file: Path, detector_file: Path, calibrated: list[Row]) -> pd.DataFrame:
-    """The quality score is learnt anew, without the patients that are scored."""
+    """The quality score is learnt anew for each group of patients, from the others."""
     data, model = TrainingData(dataset, dataset / "splits_final.json"), ExportedModel(model_file)
     detector = Detector(detector_file) if model.card.asks_detector else None
     table = pd.read_csv(data.table)
     cases = data.crops_among([row.case for row in table.itertuples() if not model.card.was_trained_on(row.patient)])
-    others = [row for row in calibrated if model.card.was_trained_on(row["patient"])]
-    model.card = replace(model.card, quality=calibration.quality_from(others))
-    each = mapped_ahead(lambda case: list(trials(model, detector, Crop.read(data, case))), cases, cores())
-    return pd.DataFrame(row for rows in each for row in rows)
+    rows: list[Row] = []
+    for group in range(calibration.GROUPS):
+        others = [row for row in calibrated if calibration.group_of(row["patient"]) != group]
+        model.card = replace(model.card, quality=calibration.quality_from(others))
+        own = [case for case in cases if calibration.group_of(data.patient(case)) == group]
+        for each in mapped_ahead(lambda case: list(trials(model, detector, Crop.read(data, case))), own, cores()):
+            rows += each
+    return pd.DataFrame(rows)
 
 
 def with_interval(values: pd.Series) -> str:

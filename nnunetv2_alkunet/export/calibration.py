@@ -72,9 +72,13 @@ def intervals_from(rows: Sequence[Row]) -> VolumeIntervals | None:
     return intervals
 
 
+def group_of(patient: object) -> int:
+    return zlib.crc32(str(patient).encode()) % GROUPS
+
+
 def cross_fitted(rows: Sequence[Row]) -> list[Row]:
     """Each nodule that was found, with the `quality`, `low_mm3` and `high_mm3` that other patients' rows give."""
-    groups, fitted = [zlib.crc32(str(row["patient"]).encode()) % GROUPS for row in rows], []
+    groups, fitted = [group_of(row["patient"]) for row in rows], []
     for group in range(GROUPS):
         others = [row for row, own in zip(rows, groups, strict=True) if own != group]
         weights, intervals = quality_from(others), intervals_from(others)

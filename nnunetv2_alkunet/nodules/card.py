@@ -38,6 +38,7 @@ class Zoom:
         first_steps: where to start again if nothing is found amid dense tissue. From within, a mass looks like liver.
         dense_share: so much of a view must be tissue for that.
         scanned_share: so much of a view from afar must lie in the scan. A small crop amid air looks like a mass too.
+            With 0, as before version 4, an outline that was found is therefore never checked from afar.
         wide_doubt: divides the odds of a nodule from `wide_steps` on. Only models of versions 1 and 2 have one.
     """
 
@@ -106,7 +107,7 @@ class Card(Provenance):
     level: float = 0.0  # is added to the logits, so that volumes are right on the scan's own grid
     thick_level: float = 0.0  # is added to that in slices of `THICK_MM`, and in part from half of that on
     temperature: float = 1.0  # divides the logits before they are interpolated: saturated ones lose where the edge lies
-    asks_detector: bool = False  # it was trained on whole chests, so it knows masses, and the detector may overrule it
+    asks_detector: bool = False  # it was trained on whole chests, so the detector may overrule it at a vessel
     lung_masked: bool = False
     scores: Mapping[str, Any] = field(default_factory=dict)
     intervals: VolumeIntervals | None = None

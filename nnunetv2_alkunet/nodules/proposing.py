@@ -52,7 +52,7 @@ def _is_amid_tissue(model: ExportedModel, scan: Scan, clicks: Clicks, zoom_steps
 
 def _may_be_a_bump(near: Proposal, model: ExportedModel, scan: Scan, clicks: Clicks, zoom_steps: float) -> bool:
     """From close by, a bump of a mass looks like a nodule on the chest wall. One wider look tells them apart."""
-    if not model.card.asks_detector or zoom_steps < near.zoom_steps + STEPS_WHEN_CUT_OFF:
+    if not model.card.zoom.scanned_share or zoom_steps < near.zoom_steps + STEPS_WHEN_CUT_OFF:
         return False
     if np.mean(near.view.voxels_zyx[near.around_zyx] > DENSE_HU) < ATTACHED_SHARE:
         return False

@@ -28,7 +28,7 @@ class nnUNetTrainerALKUNetClick(nnUNetTrainerALKUNet):
     is_for_clicks = True
     network_class, optimizer_class = CLICK_NET, Muon
     default_recipe = Recipe(
-        epochs=48,
+        epochs=32,
         steps_per_epoch=250,
         validation_steps=4,
         batch_size=16,

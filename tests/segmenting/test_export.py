@@ -12,6 +12,7 @@ from nnunetv2_alkunet import AlkunetError, predict
 from nnunetv2_alkunet.core.corrections import click_maps
 from nnunetv2_alkunet.core.files import write_json
 from nnunetv2_alkunet.core.tables import read_table, write_table
+from nnunetv2_alkunet.export.training_data import TrainingData
 from nnunetv2_alkunet.nodules.model import ExportedModel
 from nnunetv2_alkunet.prediction.models import find_checkpoints, load_model
 from nnunetv2_alkunet.workflows.export import export
@@ -95,6 +96,11 @@ def test_a_changed_split_neither_hides_training_patients_nor_scores_on_them(work
     assert [f"case{k}" for k in range(5) if card.was_trained_on(f"P{k}")] == folds[0]["train"]
     with pytest.raises(AlkunetError, match="was trained on the patients of"):
         export(folder, tmp_path / "b.onnx", folds=[0], cross_validate=True)
+
+
+def test_a_case_that_two_folds_hold_out_is_scored_once(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(TrainingData, "held_out", lambda data, file: ["case0"])
+    assert export(folder, tmp_path / "a.onnx", cross_validate=True).scores["cases"] == 1
 
 
 def test_transposed_plans_lung_masks_and_a_missing_dataset(folder, tmp_path, monkeypatch):

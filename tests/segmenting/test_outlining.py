@@ -17,6 +17,7 @@ from tests.segmenting.scenes import FIRST, GRID, NOWHERE, SECOND, ball, scene, t
 MODEL = ExportedModel(threshold_model())
 SMOOTH = ExportedModel(threshold_model(takes_corrections=True))
 FIRST_ZOOM = Zoom(first_steps=[0, 4, 7], wide_doubt=25)
+FROM_AFAR = Zoom.suiting(32, from_afar=True)
 WIDE = Grid((100, 100, 75), (1.5, 1.5, 2.0), (-75.0, -75.0, -75.0))
 
 
@@ -58,9 +59,9 @@ def test_a_mass_needs_more_confidence_only_if_the_card_says_so():
     assert outline_at(undoubting, mass, (0, 0, 0)).confidence == pytest.approx(0.9)
 
 
-def short_sighted(presence_afar=5.0, **entries):
+def short_sighted(presence_afar=5.0, zoom=FROM_AFAR):
     """From close by, it outlines only what lies within 5 mm of the view's middle."""
-    model = ExportedModel(threshold_model(5, takes_corrections=True, zoom=Zoom.suiting(32, from_afar=True), **entries))
+    model = ExportedModel(threshold_model(5, takes_corrections=True, zoom=zoom))
     view, look, steps = model.view, model.look, []
     is_near = np.linalg.norm(np.indices((32,) * 3) - 16, axis=0) < 5
 
@@ -78,15 +79,15 @@ def test_a_click_on_the_edge_of_a_mass_gives_all_of_it_if_the_wider_look_is_sure
     def score(*arguments, **entries):
         return dice(outline_at(short_sighted(*arguments, **entries)[0], scene(mass, grid=WIDE), (16, 0, 0)), mass)
 
-    assert score(asks_detector=True) > 0.97
-    assert score(1.0, asks_detector=True) < 0.1
-    assert score() < 0.1  # as a model of the first release does
+    assert score() > 0.97
+    assert score(1.0) < 0.1
+    assert score(zoom=Zoom(first_steps=[0, 4, 7])) < 0.1  # as an older card has it
 
 
 def test_a_free_nodule_and_a_small_crop_get_no_wider_look():
     crop = Grid((48,) * 3, (1.0,) * 3, (-24.0,) * 3)
     for scan in (scene(ball(WIDE, (0, 0, 0), 4), grid=WIDE), scene(ball(crop, (0, 0, 0), 15), grid=crop)):
-        model, steps = short_sighted(asks_detector=True)
+        model, steps = short_sighted()
         assert outline_at(model, scan, (0, 0, 0))
         assert max(steps) == 0
 
