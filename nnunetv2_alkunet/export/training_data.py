@@ -11,7 +11,7 @@ from nnunetv2_alkunet.core.tables import read_numbers, read_table
 from nnunetv2_alkunet.datasets import roots
 from nnunetv2_alkunet.datasets.description import NATIVE, read_description
 from nnunetv2_alkunet.datasets.folds import SPLITS_NAME, leaked_cases, read_folds, validation_cases
-from nnunetv2_alkunet.datasets.patients import CASES_NAME, WHOLE_COLUMN, known_patients
+from nnunetv2_alkunet.datasets.patients import CASES_NAME, OTHER_LIDC_SERIES, WHOLE_COLUMN, known_patients
 from nnunetv2_alkunet.imaging import Volume
 from nnunetv2_alkunet.nodules.card import DICOM_PATIENTS, PUBLIC_NAMES, digest, public_names
 from nnunetv2_alkunet.training.checkpoints import fold_of, read_checkpoint
@@ -89,6 +89,7 @@ class TrainingData:
         trained = self._trained_rows(checkpoint_files)
         patients = {row["patient"] for row in trained}
         rows = [*trained, *(row for row in self._rows.values() if row["patient"] in patients)]
+        rows += [{"series_uid": OTHER_LIDC_SERIES.get(row.get("series_uid", ""), "")} for row in rows]
         return sorted({digest(row[key]) for row in rows for key in ("case", "patient", "series_uid") if row.get(key)})
 
     def lists_all(self, checkpoint_files: Sequence[Path]) -> list[str]:

@@ -13,6 +13,7 @@ from dataset_conversion.luna16 import nodule_at
 from dataset_conversion.outlines import outlined_nodules
 from dataset_conversion.readings import load_readings
 from nnunetv2_alkunet import Segmenter
+from nnunetv2_alkunet.datasets.patients import OTHER_LIDC_SERIES
 from nnunetv2_alkunet.export import calibration
 from nnunetv2_alkunet.formats.luna_tables import read_places
 from nnunetv2_alkunet.imaging import Grid, Volume, open_scan, read_volume, write_volume
@@ -51,11 +52,11 @@ def test_a_scan_is_said_to_be_new_only_if_that_is_known(tmp_path, name, answer):
     assert segment(tmp_path / f"{name}.nii", NOWHERE, tmp_path / "out").rows[0]["in_training"] == answer
 
 
-def test_neither_series_of_a_held_out_patient_counts_as_trained_on():
-    ends = 316900421002460665752357657094, 159996104466052855396410079250  # both of patient 0332
-    assert [ExportedModel().card.was_trained_on(f"1.3.6.1.4.1.14519.5.2.1.6279.6001.{end}") for end in ends] == [
-        False
-    ] * 2
+def test_both_series_of_a_patient_count_as_trained_on_if_one_was(real_data):
+    scans, card = pd.read_csv(real_data / "lidc/scans.csv"), ExportedModel().card
+    assert set(OTHER_LIDC_SERIES) == set(scans[scans.patient.duplicated(keep=False)].series_uid)
+    assert scans.series_uid.map(card.was_trained_on).equals(scans.patient.map(card.was_trained_on))
+    assert card.was_trained_on("LIDC-IDRI-0332")
 
 
 @pytest.fixture(scope="module")
