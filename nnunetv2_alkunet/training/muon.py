@@ -31,7 +31,7 @@ class Muon(torch.optim.AdamW):
 def orthogonalised(matrices: Sequence[Tensor]) -> list[Tensor]:
     """The iteration runs on each matrix's small square, and on all squares of one size at once."""
     wide = [each.T if len(each) > each.shape[1] else each for each in matrices]
-    products = {}
+    products: dict[int, Tensor] = {}
     for side in {len(each) for each in wide}:
         indices = [index for index, each in enumerate(wide) if len(each) == side]
         grams = torch.stack([wide[index] @ wide[index].T for index in indices])
