@@ -29,6 +29,8 @@ _MAY_BE_EMPTY = (
 )
 _OF_THE_IMAGE = ("NumberOfFrames", "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence")
 _SEXES = ("M", "F", "O")
+# Any tag of a clinical trial calls for one of each of these.
+_OF_A_TRIAL = (["SponsorName"], ["ProtocolID"], ["SubjectID", "SubjectReadingID"])
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,9 @@ def _sound_tags(file: DicomFile) -> Dataset:
         if keyword not in tags or tags[keyword].VM > 1:
             setattr(tags, keyword, "")
     tags.PatientSex = sex if (sex := tags.PatientSex.upper()) in _SEXES else ""
+    if not all(any(tags.get(f"ClinicalTrial{name}") for name in names) for names in _OF_A_TRIAL):
+        for keyword in tags.dir("ClinicalTrial"):
+            del tags[keyword]
     return tags
 
 

@@ -49,6 +49,7 @@ def test_a_faulty_tag_is_named_and_the_other_outputs_are_written(run_with, out, 
         ("PatientBirthDate", ["00000000"], ""),
         ("PatientName", ["A\\B"], ""),
         ("PatientAge", ["old"], None),
+        ("ClinicalTrialSiteID", ["7"], None),  # with no sponsor, protocol and subject
         ("StudyDate", ["2001-02-03"], "20010203"),
         ("StudyTime", ["12:30:05"], "123005"),
         ("StudyTime", ["noon"], ""),
