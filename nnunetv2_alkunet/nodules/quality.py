@@ -9,7 +9,7 @@ from nnunetv2_alkunet.nodules.looking import Proposal
 from nnunetv2_alkunet.nodules.model import sigmoid
 
 UNSURE_BELOW = 0.7
-FEWEST_CASES, RIDGE = 100, 0.2
+FEWEST_CASES, RIDGE = 100, 0.02
 _LEAST_ERROR, _CERTAIN_LOGIT = 0.02, 4.0
 
 
